@@ -1,0 +1,3 @@
+from methylmark.cli import main
+
+main()

@@ -1,0 +1,15 @@
+from .cohort import Cohort as Cohort
+from .cohort import define_cohort as define_cohort
+from .delong import delong_interval as delong_interval
+from .evaluation import Evaluation as Evaluation
+from .evaluation import Fold as Fold
+from .evaluation import evaluate_folds as evaluate_folds
+from .evaluation import evaluate_holdout as evaluate_holdout
+from .intervals import cross_validated_auc_interval as cross_validated_auc_interval
+from .intervals import wilson_interval as wilson_interval
+from .metrics import auc as auc
+from .metrics import choose_threshold as choose_threshold
+from .metrics import roc_curve as roc_curve
+from .nesting import cross_validate as cross_validate
+from .splits import outer_splits as outer_splits
+from .splits import rotating_splits as rotating_splits

@@ -1,0 +1,113 @@
+"""Who is a case, who is a control, and which samples share a patient."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from methylmark import schema
+from methylmark.io.tables import find_column
+from methylmark.schema import InputError, find_name
+
+Labels = str | int | Sequence[str | int]
+
+_PATIENT_COLUMNS = (schema.PATIENT, "patient_id", "subject", "subject_id", "participant", "participant_id", "donor")
+_TCGA_PATIENT = re.compile(r"TCGA[-._]\w{2}[-._][A-Z0-9]{4}", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The samples of one contrast. Splits index these arrays; `rows` says where each sample is in the data."""
+
+    samples: np.ndarray
+    y: np.ndarray  # 1 for a case, 0 for a control
+    patients: np.ndarray
+    rows: np.ndarray
+    case: str = schema.CASE
+    control: str = schema.CONTROL
+
+    @classmethod
+    def from_labels(cls, y: np.ndarray, patients: np.ndarray | None = None) -> "Cohort":
+        """The cohort of a plain 0/1 vector."""
+        rows = np.arange(len(y))
+        return cls(rows, np.asarray(y, dtype=int), rows if patients is None else np.asarray(patients), rows)
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, positions: np.ndarray) -> "Cohort":
+        """Some of the samples."""
+        fields = ("samples", "y", "patients", "rows")
+        return replace(self, **{name: getattr(self, name)[positions] for name in fields})
+
+    @property
+    def case_patients(self) -> int:
+        """How many patients gave a case sample."""
+        return len(pd.unique(self.patients[self.y == 1]))
+
+    @property
+    def control_patients(self) -> int:
+        """How many patients gave a control sample."""
+        return len(pd.unique(self.patients[self.y == 0]))
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Each sample's class, by name."""
+        return np.where(self.y == 1, self.case, self.control)
+
+
+def define_cohort(obs: pd.DataFrame, *, label: str, case: Labels, control: Labels, group: str | None = None) -> Cohort:
+    """Pick the cases and controls from a sample table. Samples with another label, or none, are left out.
+
+    `case` and `control` may each name several labels. Patients come from the column `group`; without one, from a
+    column named like ``patient``, or else from TCGA barcodes.
+    """
+    if obs.columns.empty:
+        raise InputError("The data have no sample sheet, and so no labels. Give one with --samples.")
+    label = find_name(label, obs.columns, what="sample sheet column")
+    labels = obs[label].astype(object).map(_as_text)
+    case_names, control_names = (_find_labels(wanted, labels, label) for wanted in (case, control))
+    folded = labels.str.casefold()
+    is_case, is_control = (folded.isin([n.casefold() for n in names]).to_numpy() for names in (case_names, control_names))
+    if (is_case & is_control).any():
+        raise InputError("The same label is given as both case and control. Name two different labels.")
+    rows = np.flatnonzero(is_case | is_control)
+    return Cohort(
+        samples=obs.index.to_numpy()[rows],
+        y=is_case[rows].astype(int),
+        patients=find_patients(obs, group)[rows],
+        rows=rows,
+        case=" + ".join(case_names),
+        control=" + ".join(control_names),
+    )
+
+
+def find_patients(obs: pd.DataFrame, group: str | None = None) -> np.ndarray:
+    """Each sample's patient. A sample whose patient is not known stands alone."""
+    ids = pd.Series([_tcga_patient(str(name)) for name in obs.index], index=obs.index, dtype=object)
+    column = find_name(group, obs.columns, what="sample sheet column") if group else find_column(obs, _PATIENT_COLUMNS)
+    if column is None:
+        return ids.to_numpy()
+    patients = obs[column].astype(object).map(_as_text)
+    spelling = patients.groupby(patients.str.casefold()).transform("first")
+    return np.where(patients == "", ids, spelling).astype(object)
+
+
+def _find_labels(wanted: Labels, labels: pd.Series, column: str) -> list[str]:
+    names = wanted if isinstance(wanted, Sequence) and not isinstance(wanted, str) else [wanted]
+    known = [name for name in labels.unique() if name]
+    return [find_name(_as_text(name), known, what=f"{column!r} label") for name in names]
+
+
+def _tcga_patient(sample: str) -> str:
+    barcode = _TCGA_PATIENT.match(sample)
+    return re.sub(r"[._]", "-", barcode[0]).upper() if barcode else sample
+
+
+def _as_text(value: object) -> str:
+    """A cell as the user typed it: a column with gaps reads 1 as 1.0."""
+    if pd.isna(value):
+        return ""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()

@@ -1,0 +1,63 @@
+"""The AUC, the ROC curve and thresholds. Higher scores mean case, and a score at the threshold is a case."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from methylmark.schema import InputError
+
+
+class Roc(NamedTuple):
+    """An ROC curve, from the threshold that calls everyone a case to the one that calls nobody."""
+
+    threshold: np.ndarray
+    sensitivity: np.ndarray
+    specificity: np.ndarray
+
+
+def auc(y: np.ndarray, scores: np.ndarray) -> Any:
+    """The area under the ROC curve, with ties as halves: a float, or one per row for a matrix of scores."""
+    is_case, scores = np.asarray(y) == 1, np.asarray(scores)
+    if is_case.all() or not is_case.any():
+        raise InputError("An AUC needs both cases and controls.")
+    if scores.ndim > 1:
+        cases, controls = np.sort(scores[:, is_case]), np.sort(scores[:, ~is_case])
+        return np.array([share_below(*row).mean() for row in zip(cases, controls, strict=True)])
+    if np.isnan(scores).any():
+        raise InputError("An AUC needs a score for every sample, but some are missing.")
+    return float(share_below(scores[is_case], np.sort(scores[~is_case])).mean())
+
+
+def share_below(scores: np.ndarray, sorted_others: np.ndarray) -> np.ndarray:
+    """For each score, the share of the others that lie below it, with ties as halves."""
+    twice = sorted_others.searchsorted(scores, "left") + sorted_others.searchsorted(scores, "right")
+    return twice / (2 * len(sorted_others))
+
+
+def roc_curve(y: np.ndarray, scores: np.ndarray) -> Roc:
+    """The ROC curve, with thresholds midway between neighbouring scores, as pROC has them."""
+    is_case, scores = np.asarray(y) == 1, np.asarray(scores, dtype=float)
+    distinct, codes = np.unique(scores, return_inverse=True)
+    cases_below, controls_below = (
+        np.r_[0, np.bincount(codes[members], minlength=len(distinct)).cumsum()] for members in (is_case, ~is_case)
+    )
+    above = np.nextafter(distinct, np.inf)
+    thresholds = np.r_[distinct[0], np.maximum((distinct[:-1] + distinct[1:]) / 2, above[:-1]), above[-1]]
+    return Roc(thresholds, 1 - cases_below / cases_below[-1], controls_below / controls_below[-1])
+
+
+def choose_threshold(y: np.ndarray, scores: np.ndarray, *, specificity: float | None = None) -> float:
+    """Youden's threshold or, given a `specificity`, the most sensitive one that reaches it.
+
+    Give it scores from models that did not train on these samples.
+    """
+    roc = roc_curve(y, scores)
+    if specificity is None:
+        youden = roc.sensitivity + roc.specificity
+        best = np.flatnonzero(youden >= youden.max() - 1e-12)
+        return float(roc.threshold[best[len(best) // 2]])
+    if not 0 < specificity <= 1:
+        raise InputError(f"The specificity must be above 0 and at most 1, such as 0.95, not {specificity:g}.")
+    reached = roc.specificity >= specificity - 1e-12
+    # Of the thresholds with that sensitivity, the highest gives away no specificity for nothing.
+    return float(roc.threshold[roc.sensitivity == roc.sensitivity[reached].max()][-1])

@@ -1,0 +1,97 @@
+"""Stratified splits that keep each patient's samples together."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from methylmark.evaluate.cohort import Cohort
+from methylmark.schema import InputError, some_of
+
+Split = tuple[np.ndarray, np.ndarray]  # positions of the training samples, and of the test samples
+
+
+def assign_folds(y: np.ndarray, patients: np.ndarray, n_folds: int, rng: np.random.Generator) -> np.ndarray:
+    """Each sample's fold. `y` may hold any number of integer classes.
+
+    Patients are shuffled, ordered by their mean label and dealt out in turn. Those with both a case and a control
+    sample fall between the two classes, so every fold gets its share of each.
+    """
+    codes, _ = pd.factorize(patients)
+    mean_label = np.bincount(codes, weights=y) / np.bincount(codes)
+    shuffled = rng.permutation(len(mean_label))
+    fold_of_patient = np.empty(len(mean_label), dtype=int)
+    fold_of_patient[shuffled[np.argsort(mean_label[shuffled], kind="stable")]] = np.arange(len(mean_label)) % n_folds
+    return fold_of_patient[codes]
+
+
+def outer_splits(cohort: Cohort, *, n_folds: int = 5, n_repeats: int | None = None, random_state: int = 0) -> list[Split]:
+    """Repeated k-fold splits. Small cohorts are cheap and noisy, so by default they get up to 10 repeats, others 2."""
+    if n_repeats is None:
+        n_repeats = min(max(math.ceil(400 / len(cohort)), 2), 10)
+    if n_folds < 2 or n_repeats < 1:
+        raise InputError("Cross-validation needs 2 folds or more, and 1 repeat or more.")
+    require_patients(cohort, n_folds, purpose=f"{n_folds}-fold cross-validation")
+    return rotating_splits(cohort, n_splits=n_folds * n_repeats, n_folds=n_folds, test_folds=1, random_state=random_state)
+
+
+def rotating_splits(
+    cohort: Cohort, *, n_splits: int = 10, n_folds: int = 10, test_folds: int = 3, random_state: int = 0
+) -> list[Split]:
+    """Splits that each test on `test_folds` neighbouring folds. After a full turn, the folds are dealt anew.
+
+    Where a class has fewer patients than folds, fewer folds are used in about the same proportion, so that both
+    sides of every split hold both classes.
+    """
+    if not 0 < test_folds < n_folds or n_splits < 1:
+        raise InputError("Splitting needs 1 split or more, and fewer test folds than folds.")
+    require_patients(cohort, 2, purpose="a split")
+    usable = min(n_folds, cohort.case_patients, cohort.control_patients)
+    window = min(max(round(test_folds * usable / n_folds), 1), usable - 1)
+    rng = np.random.default_rng(random_state)
+    splits: list[Split] = []
+    while len(splits) < n_splits:
+        folds = assign_folds(cohort.y, cohort.patients, usable, rng)
+        for first in range(usable):
+            tested = (folds - first) % usable < window
+            splits.append((np.flatnonzero(~tested), np.flatnonzero(tested)))
+    return splits[:n_splits]
+
+
+def check_splits(splits: Iterable[Split], cohort: Cohort) -> list[Split]:
+    """Users' own splits as arrays of positions, refused if they leak a patient or lack a class.
+
+    Each side may be positions in the cohort, a mask over it, or sample ids.
+    """
+    checked = [(_positions(train, cohort), _positions(test, cohort)) for train, test in splits]
+    if not checked:
+        raise InputError("No splits were given.")
+    for number, (train, test) in enumerate(checked, start=1):
+        shared = set(cohort.patients[train]) & set(cohort.patients[test])
+        if shared:
+            raise InputError(f"Split {number} has patients on both sides: {some_of(shared)}. Keep each on one side.")
+        if any(len(set(cohort.y[side])) < 2 for side in (train, test)):
+            raise InputError(f"Split {number} needs both cases and controls on each side.")
+    return checked
+
+
+def require_patients(cohort: Cohort, needed: int, *, purpose: str) -> None:
+    """Refuse a cohort in which a class has fewer than `needed` patients."""
+    for name, count in ((cohort.case, cohort.case_patients), (cohort.control, cohort.control_patients)):
+        if count < needed:
+            raise InputError(
+                f"Class {name!r} is too small to split: it has {count} patient(s), and {purpose} needs {needed} or "
+                "more in each class. Add samples, or merge labels by repeating --case or --control."
+            )
+
+
+def _positions(side: np.ndarray, cohort: Cohort) -> np.ndarray:
+    side = np.asarray(side)
+    if side.dtype == bool and len(side) == len(cohort):
+        return np.flatnonzero(side)
+    positions = side if side.dtype.kind in "iu" else pd.Index(cohort.samples).get_indexer(side)
+    outside = (positions < 0) | (positions >= len(cohort))
+    if outside.any():
+        raise InputError(f"The splits name samples that are not among the {len(cohort)} cases and controls: {some_of(side[outside])}.")
+    return positions.astype(np.intp)

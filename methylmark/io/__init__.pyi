@@ -1,0 +1,9 @@
+from .annotation import read_annotation as read_annotation
+from .bed import read_bed as read_bed
+from .h5ad import write_h5ad as write_h5ad
+from .matrix import read_matrix as read_matrix
+from .matrix import write_matrix as write_matrix
+from .samples import join_samples as join_samples
+from .samples import read_samples as read_samples
+from .tables import read_table as read_table
+from .tables import write_table as write_table

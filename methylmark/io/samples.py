@@ -1,0 +1,99 @@
+"""Sample sheets, and joining them to data by id."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import pandas as pd
+from anndata import AnnData
+
+from methylmark.io.atomic import PathLike
+from methylmark.io.tables import find_column, infer_numbers, read_table
+from methylmark.schema import InputError, add_note, some_of
+
+Samples = PathLike | pd.DataFrame
+
+_ID_COLUMNS = ("sample", "sample_id", "sample_name", "id", "geo_accession", "barcode")
+
+
+def read_samples(samples: Samples, *, ids: Sequence[str] = ()) -> pd.DataFrame:
+    """Read a sample sheet, indexed by sample id.
+
+    The id column is the one that holds most of `ids`; failing that, the one named like ``sample``, or the first.
+    """
+    if isinstance(samples, pd.DataFrame):
+        sheet = samples.reset_index(drop=isinstance(samples.index, pd.RangeIndex) or samples.index.name in samples)
+    else:
+        sheet = read_table(samples)
+    require_unique(sheet.columns, what="column name", where="the sample sheet")
+    if sheet.empty:
+        raise InputError("The sample sheet has no rows.")
+    wanted = {_spelling_key(name) for name in ids}
+    named = find_column(sheet.columns, _ID_COLUMNS)
+
+    def fitness(column: str) -> tuple[int, bool]:
+        return len(wanted.intersection(map(_spelling_key, sheet[column].dropna()))), column == named
+
+    id_column = max(sheet.columns, key=fitness)
+    if sheet[id_column].isna().any():
+        raise InputError(f"The sample sheet has rows with no id in column {id_column!r}. Fill them in or remove them.")
+    index = pd.Index(sheet[id_column].astype(str).str.strip().to_numpy(), name="sample")
+    require_unique(index, what="sample id", where="the sample sheet")
+    sheet = sheet.drop(columns=id_column).rename(columns={"sample": "sample_in_sheet"})
+    return (sheet if isinstance(samples, pd.DataFrame) else infer_numbers(sheet)).set_axis(index)
+
+
+def join_samples(data: AnnData, samples: Samples, *, drop_unmatched: bool = False) -> AnnData:
+    """The data with the sheet's columns in ``obs``, matched by id and never by order. The values are not copied.
+
+    Ids that R respelt (``123-A`` as ``X123.A``) or that differ in letter case match, and take the sheet's spelling.
+    A sample that the sheet lacks is an error, unless `drop_unmatched`.
+    """
+    sheet = read_samples(samples, ids=list(data.obs_names))
+    matches = _match_ids(list(data.obs_names), list(sheet.index))
+    unmatched = [name for name in data.obs_names if name not in matches]
+    unused = sheet.index.difference(list(matches.values()), sort=False)
+    if unmatched and not (drop_unmatched and matches):
+        spare = f" The sheet's unused ids are {some_of(unused)}." if len(unused) else ""
+        raise InputError(
+            f"{len(unmatched)} of {data.n_obs} samples are not in the sample sheet: {some_of(unmatched)}.{spare} "
+            "Correct the ids or add the rows; to leave these samples out, pass --drop-unmatched."
+        )
+    kept = data[list(matches)].copy() if unmatched else data
+    rows = sheet.loc[list(matches.values())]
+    own = kept.obs.drop(columns=rows.columns, errors="ignore").set_axis(rows.index)
+    layers = {name: layer for name, layer in kept.layers.items() if name is not None}
+    obsm = {k: v.set_axis(rows.index) if isinstance(v, pd.DataFrame) else v for k, v in kept.obsm.items()}
+    joined = AnnData(kept.X, obs=rows.join(own), var=kept.var.copy(), uns=dict(kept.uns), layers=layers, obsm=obsm)
+    if unmatched:
+        add_note(joined, f"Left out {len(unmatched)} samples that the sheet lacks: {some_of(unmatched)}.")
+    if len(unused):
+        add_note(joined, f"{len(unused)} rows of the sample sheet have no data: {some_of(unused)}.")
+    return joined
+
+
+def require_unique(names: Sequence[str] | pd.Index, *, what: str, where: object) -> None:
+    """Refuse repeated names."""
+    index = pd.Index(names)
+    if not index.is_unique:
+        repeated = index[index.duplicated()].unique()
+        raise InputError(f"Duplicate {what} in {where}: {some_of(repeated)}. Rename or remove the repeats.")
+
+
+def _match_ids(ids: list[str], known: list[str]) -> dict[str, str]:
+    exact = set(ids) & set(known)
+    claims = Counter(_spelling_key(name) for name in [*ids, *known] if name not in exact)
+    by_key = {_spelling_key(name): name for name in known if name not in exact}
+    matches = {}
+    for name in ids:
+        key = _spelling_key(name)
+        if name in exact:
+            matches[name] = name
+        elif key in by_key and claims[key] == 2:  # one on each side, or the match would be a guess
+            matches[name] = by_key[key]
+    return matches
+
+
+def _spelling_key(name: object) -> str:
+    """What survives R's ``make.names`` and a change of letter case."""
+    return re.sub(r"^x(?=[\d.])", "", re.sub(r"[\W_]", ".", str(name).strip().casefold()))

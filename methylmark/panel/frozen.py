@@ -1,0 +1,103 @@
+"""The frozen panel."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+import pandas as pd
+from anndata import AnnData
+
+from methylmark import schema
+from methylmark.genome import UNSTATED, build_name
+from methylmark.io.atomic import PathLike, atomic_path
+from methylmark.panel.parts import Marker, Region, Scorer
+from methylmark.panel.prediction import predict
+from methylmark.panel.weights import encode_array
+from methylmark.schema import InputError
+
+FORMAT = "methylmark-panel"
+FORMAT_VERSION = 1
+
+
+class Panel(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Markers, and the fitted steps that turn them into a score and a call. Without scorers it is a site list."""
+
+    format: str = FORMAT
+    version: int = FORMAT_VERSION
+    name: str
+    case: str = schema.CASE
+    control: str = schema.CONTROL
+    markers: list[Marker]
+    regions: list[Region] = []
+    provenance: dict[str, Any] = {}
+    scorers: list[Scorer] = []
+
+    def __repr__(self) -> str:
+        kinds = ", ".join(dict.fromkeys(scorer.kind for scorer in self.scorers)) or "nothing until it is refitted"
+        return f"<Panel {self.name!r}: {len(self.markers)} features, {len(self.regions)} regions; scores {kinds}>"
+
+    @property
+    def features(self) -> list[str]:
+        """The ids of the markers."""
+        return [marker.id for marker in self.markers]
+
+    def predict(self, data: AnnData) -> pd.DataFrame:
+        """Score samples: a row each, with ``sample``, ``score``, ``call``, ``reason`` and the scorer's own columns."""
+        scorer = self.scorer_for(data.uns.get(schema.KIND, "array"), data.uns.get(schema.SPECIMEN))
+        return predict(scorer, self.markers, data)
+
+    def scorer_for(self, kind: str, specimen: str | None = None) -> Scorer:
+        """The scorer for a kind of input, or an error that says what the panel does take."""
+        self.require_fitted()
+        of_kind = [scorer for scorer in self.scorers if scorer.kind == kind]
+        if not of_kind:
+            kinds = " or ".join(dict.fromkeys(scorer.kind for scorer in self.scorers))
+            raise InputError(f"Panel {self.name!r} scores {kinds} data, not {kind} data.")
+        for scorer in of_kind:
+            if specimen is None or scorer.specimen in (None, specimen):
+                return scorer
+        raise InputError(f"Panel {self.name!r} was fitted on {of_kind[0].specimen}, and cannot score {specimen}.")
+
+    def require_fitted(self) -> None:
+        """Refuse a site list."""
+        if not self.scorers:
+            raise InputError(f"Panel {self.name!r} is a list of sites with no model. Fit one with `methylmark refit`.")
+
+    def sites(self, genome: str) -> pd.DataFrame:
+        """The markers that have a position on a build: ``chrom`` and the 0-based ``pos``, indexed by feature."""
+        build = genome if genome == UNSTATED else build_name(genome)
+        placed = {marker.id: marker.positions[build] for marker in self.markers if build in marker.positions}
+        return pd.DataFrame(list(placed.values()), index=list(placed), columns=["chrom", "pos"])
+
+    def spans(self, genome: str) -> pd.DataFrame:
+        """The regions on a build: ``chrom``, ``start``, ``end`` and ``name``, as in BED."""
+        build = genome if genome == UNSTATED else build_name(genome)
+        rows = [(*region.spans[build], region.name) for region in self.regions if build in region.spans]
+        return pd.DataFrame(rows, columns=["chrom", "start", "end", "name"])
+
+    def table(self) -> pd.DataFrame:
+        """The markers, a row each, with 1-based positions as genome browsers show them."""
+        rows = []
+        for marker in self.markers:
+            row = msgspec.structs.asdict(marker)
+            rows.append(row | {build: f"{chrom}:{at + 1}" for build, (chrom, at) in marker.positions.items()})
+        table = pd.DataFrame(rows).drop(columns="positions", errors="ignore").rename(columns={"id": "feature"})
+        return table.loc[:, (table.notna() & (table != "")).any()]
+
+    def subset(self, names: Iterable[str]) -> "Panel":
+        """A site list of some features or regions. A model cannot lose inputs, so refit the subset to score with it."""
+        known = [*self.features, *(region.name for region in self.regions)]
+        wanted = {schema.find_name(name, known, what="feature or region") for name in names}
+        markers = [marker for marker in self.markers if wanted & {marker.id, marker.region}]
+        regions = [region for region in self.regions if region.name in wanted]
+        markers = [m if m.region in wanted else msgspec.structs.replace(m, region="") for m in markers]
+        return self.replace(name=f"{self.name} subset", markers=markers, regions=regions, scorers=[])
+
+    def replace(self, **fields: Any) -> "Panel":
+        """A copy with some fields changed."""
+        return msgspec.structs.replace(self, **fields)
+
+    def save(self, path: PathLike) -> None:
+        """Write the panel atomically, as one JSON file."""
+        with atomic_path(path) as scratch:
+            scratch.write_bytes(msgspec.json.encode(self, enc_hook=encode_array) + b"\n")

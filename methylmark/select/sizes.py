@@ -1,0 +1,98 @@
+"""The sweep over panel sizes: add ranked features one at a time, and see how well each panel does."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from methylmark.evaluate.cohort import Cohort
+from methylmark.evaluate.metrics import auc
+from methylmark.evaluate.nesting import case_scores, fit_copy
+from methylmark.evaluate.splits import Split
+from methylmark.parallel import thread_map, worker_count
+from methylmark.schema import InputError
+from methylmark.select.forest import ForestSettings, forest_scores
+
+
+def sweep(
+    X: Any,
+    y: Any,
+    splits: Iterable[Split],
+    *,
+    n_trees: int = 500,
+    min_node_size: int = 1,
+    classifier: Any = None,
+    n_jobs: int | None = -1,
+    random_state: int = 0,
+) -> np.ndarray:
+    """The test AUC of a random forest on the first 1, 2, ... columns of `X`, in each split.
+
+    Parameters
+    ----------
+    X
+        Samples x features, in rank order. Missing values take the median of each split's training rows.
+    y
+        1 (or True) for cases, 0 for controls.
+    splits
+        Pairs of training and test rows.
+    classifier
+        A scikit-learn classifier to fit afresh at each size, in place of the forest.
+
+    Returns
+    -------
+    AUCs, splits x panel sizes. The same `random_state` gives the same result, whatever `n_jobs` is.
+    """
+    X, y, splits = np.asarray(X, dtype=float), np.asarray(y), list(splits)
+    if X.ndim != 2 or y.shape != X.shape[:1] or not splits:
+        raise InputError("The sweep needs a samples x features matrix, a label for each sample, and some splits.")
+    if not np.isin(y, (0, 1)).all():
+        raise InputError("The labels must be 1 for cases and 0 for controls: for example, `labels == 'PDAC'`.")
+    problems = [(*impute_split(X, train, test), y[train]) for train, test in splits]
+    model = ForestSettings(n_trees, min_node_size) if classifier is None else classifier
+    scores = score_sizes(problems, model, random_state=random_state, n_jobs=n_jobs)
+    return np.array([auc(y[test], by_size) for (_, test), by_size in zip(splits, scores, strict=True)])
+
+
+def score_sizes(
+    problems: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]],
+    model: Any,
+    *,
+    random_state: int,
+    n_jobs: int | None,
+    every_size: bool = True,
+) -> list[np.ndarray]:
+    """Test scores, sizes x rows, for each (training rows, test rows, training labels).
+
+    `model` is the settings of a forest, or a classifier. Without `every_size`, the only size is all the columns.
+    """
+    threads_each = -(-worker_count(n_jobs) // len(problems))
+
+    def score(number: int) -> np.ndarray:
+        train, test, y = problems[number]
+        first = 1 if every_size else train.shape[1]
+        if isinstance(model, ForestSettings):
+            return forest_scores(train, y, test, model, seed=(random_state, number), first_size=first, n_jobs=threads_each)
+        cohort, sizes = Cohort.from_labels(y), range(first, train.shape[1] + 1)
+        return np.array([case_scores(fit_copy(model, train[:, :k], cohort), test[:, :k]) for k in sizes])
+
+    return thread_map(score, range(len(problems)), n_jobs)
+
+
+def best_size(aucs: np.ndarray, *, tolerance: float = 0.0) -> int:
+    """The smallest panel whose mean AUC over the splits (rows) is within `tolerance` of the best."""
+    curve = np.mean(aucs, axis=0)
+    return int(np.argmax(curve >= curve.max() - tolerance - 1e-12)) + 1
+
+
+def column_medians(X: np.ndarray) -> np.ndarray:
+    """The median of each column's observed values; 0 for a column with none."""
+    ordered = np.sort(X, axis=0).astype(float)  # NaN sorts last
+    counts, columns = np.count_nonzero(~np.isnan(X), axis=0), np.arange(X.shape[1])
+    return np.nan_to_num((ordered[(counts - 1) // 2, columns] + ordered[counts // 2, columns]) / 2)
+
+
+def impute_split(X: np.ndarray, train: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A split's training and test rows, with missing values set to the training medians."""
+    missing = np.isnan(X)
+    filled = np.where(missing, column_medians(X[train]), X) if missing.any() else X
+    return filled[train], filled[test]

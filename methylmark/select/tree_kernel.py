@@ -1,0 +1,257 @@
+"""Random trees that are grown once for a whole range of panel sizes.
+
+Going from k to k + 1 features changes few nodes. So a node owns its bootstrap rows, the test rows that reach it, and
+a range of sizes. It draws its candidate features at the first size and updates them by reservoir sampling, which keeps
+them a uniform draw at every size. Each run of sizes with the same winner is split once and handed to the children.
+
+The frozen forest is the same kernel over a range of one size, with its nodes recorded.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numba import int64, uint32, uint64
+from numba.extending import intrinsic
+
+from methylmark.panel.steps.forest import VOTE_UNIT
+
+# A row's bootstrap weight, and its weight again if it is a case, share one integer with its tie code: one sum gives
+# both totals, and one store sorts all three.
+FIELD_BITS = 21
+_FIELD = (1 << FIELD_BITS) - 1
+
+_UNSCORED, _UNSPLITTABLE = -2.0, -1.0
+
+_inline = numba.njit(inline="always", error_model="numpy")
+
+
+@intrinsic
+def _popcount(typing_context: Any, word: Any) -> Any:
+    return uint64(uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@_inline
+def _mix(state: Any) -> Any:
+    """The output function of SplitMix64."""
+    state = (state ^ (state >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return state ^ (state >> uint64(31))
+
+
+@_inline
+def _draw(state: Any, limit: int) -> tuple[Any, int]:
+    """The next state, and a uniform integer below `limit`."""
+    state += uint64(0x9E3779B97F4A7C15)
+    return state, int64(((_mix(state) >> uint64(32)) * uint64(limit)) >> uint64(32))
+
+
+@_inline
+def _gain(left: int, total: int) -> float:
+    """The fall in Gini impurity, up to a factor that the node's splits share. Equal gains compare equal."""
+    n_left, n = left & _FIELD, total & _FIELD
+    imbalance = float(((left >> FIELD_BITS) & _FIELD) * n - (total >> FIELD_BITS) * n_left)
+    return imbalance * imbalance / float(n_left * (n - n_left))
+
+
+@_inline
+def _best_cut(
+    ranks: np.ndarray, codes: np.ndarray, feature: int, rows: np.ndarray, weights: np.ndarray, m: int, total: int,
+    bits: np.ndarray, before: np.ndarray, ordered: np.ndarray,
+) -> tuple[float, int]:  # fmt: skip
+    """A feature's best gain on a node's `m` rows, and the tie codes on either side of that cut, packed."""
+    f = uint64(feature)
+    for i in range(m):
+        rank = uint64(ranks[f, rows[i]])
+        bits[rank >> uint64(6)] |= uint64(1) << (rank & uint64(63))
+    count = uint64(0)
+    for word in range(len(bits)):
+        before[word] = count
+        count += _popcount(bits[word])
+    # A row's place in the node's order is the number of set bits below its own: no sort, and no branch.
+    for i in range(m):
+        rank = uint64(ranks[f, rows[i]])
+        lower = bits[rank >> uint64(6)] & ((uint64(1) << (rank & uint64(63))) - uint64(1))
+        ordered[before[rank >> uint64(6)] + _popcount(lower)] = weights[i] | codes[f, rank]
+    for word in range(len(bits)):
+        bits[word] = 0
+    best, at, left = _UNSPLITTABLE, 0, 0
+    for i in range(m - 1):
+        left += ordered[i]
+        distinct = (ordered[i] ^ ordered[i + 1]) >> (2 * FIELD_BITS)
+        gain = _gain(left, total) if distinct else _UNSPLITTABLE
+        at = i if gain > best else at
+        best = max(best, gain)
+    return best, (ordered[at] >> (2 * FIELD_BITS)) | (ordered[at + 1] >> (2 * FIELD_BITS) << FIELD_BITS)
+
+
+@_inline
+def _draw_new(state: Any, size: int, candidates: np.ndarray, n_candidates: int) -> tuple[Any, int]:
+    """A uniform draw from the first `size` features that are not candidates yet."""
+    while True:
+        state, feature = _draw(state, size)
+        taken = False
+        for slot in range(n_candidates):
+            taken |= candidates[slot] == feature
+        if not taken:
+            return state, feature
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def grow_trees(
+    ranks: np.ndarray,  # features x training rows: each row's place in the feature's order
+    codes: np.ndarray,  # features x places: the first place with the same value, shifted above the two weights
+    sorted_values: np.ndarray,  # features x places
+    y: np.ndarray,
+    test: np.ndarray,  # features x test rows
+    mtry: np.ndarray,  # by size
+    first_size: int,
+    min_node_size: int,
+    seeds: np.ndarray,  # one per tree
+    votes: np.ndarray,  # out: test rows x sizes, as differences from the size before
+    nodes: np.ndarray,  # out, unless empty: feature, left child and value; tree t has its root in row t
+) -> int:
+    """Grow a tree per seed, for each size from `first_size` to all the features. Returns the number of nodes."""
+    n_features, n = ranks.shape
+    n_test, n_sizes = test.shape[1], n_features - first_size + 1
+    recording, n_nodes = len(nodes) > 0, len(seeds)
+
+    # The nodes that wait never share a row at any one size, which bounds all three stacks.
+    row_stack, test_stack = np.empty(n_sizes * n, uint32), np.empty(n_sizes * n_test, uint32)
+    waiting = np.empty((n_sizes * n, 9), int64)
+    rows, tests, weights, weight_of = np.empty(n, uint32), np.empty(n_test, uint32), np.empty(n, int64), np.empty(n, int64)
+    bits, before, ordered = np.zeros((n + 63) // 64, uint64), np.empty((n + 63) // 64, uint64), np.empty(n, int64)
+    candidates, gains, cuts = np.empty(n_features, int64), np.empty(n_features), np.empty(n_features, int64)
+
+    for tree in range(len(seeds)):
+        state = seeds[tree]
+        weight_of[:] = 0
+        for _ in range(n):
+            state, row = _draw(state, n)
+            weight_of[row] += 1 + (y[row] << FIELD_BITS)
+        m = 0
+        for row in range(n):
+            row_stack[m] = row
+            m += weight_of[row] > 0
+        for i in range(n_test):
+            test_stack[i] = i
+        _push(waiting, 0, 0, m, 0, n_test, first_size, n_features + 1, weight_of.sum(), _mix(state), tree)
+        depth = 1
+
+        while depth:
+            depth -= 1
+            row_start, m = waiting[depth, 0], waiting[depth, 1] - waiting[depth, 0]
+            test_start, t = waiting[depth, 2], waiting[depth, 3] - waiting[depth, 2]
+            size, stop, total = waiting[depth, 4], waiting[depth, 5], waiting[depth, 6]
+            state, node = uint64(waiting[depth, 7]), waiting[depth, 8]
+            for i in range(m):
+                rows[i] = row_stack[uint64(row_start + i)]
+                weights[i] = weight_of[rows[i]]
+            for i in range(t):
+                tests[i] = test_stack[uint64(test_start + i)]
+            row_top, test_top = (waiting[depth - 1, 1], waiting[depth - 1, 3]) if depth else (0, 0)
+            perfect = float((total >> FIELD_BITS) * ((total & _FIELD) - (total >> FIELD_BITS)))
+
+            n_candidates = 0 if _is_leaf(total, min_node_size) else mtry[size]
+            for slot in range(n_candidates):
+                state, feature = _draw_new(state, size, candidates, slot)
+                candidates[slot], gains[slot] = feature, _UNSCORED
+            run_start, winner, cut = size, -1, 0
+
+            while True:
+                challenger, best, best_cut = -1, _UNSPLITTABLE, 0
+                # Ties go to the earliest slot, and slots are in random order. Nothing beats a perfect split.
+                for slot in range(n_candidates if size < stop else 0):
+                    if gains[slot] == _UNSCORED:
+                        gains[slot], cuts[slot] = _best_cut(
+                            ranks, codes, candidates[slot], rows, weights, m, total, bits, before, ordered
+                        )
+                    if gains[slot] > best:
+                        challenger, best, best_cut = candidates[slot], gains[slot], cuts[slot]
+                        if best == perfect:
+                            break
+
+                if size > run_start and (challenger != winner or size == stop):
+                    if winner < 0:
+                        _leaf(votes, nodes, tests, 0, t, run_start - first_size, size - first_size, total, node)
+                    else:
+                        f, first_right = uint64(winner), cut >> FIELD_BITS
+                        low, high = sorted_values[f, cut & _FIELD], sorted_values[f, first_right]
+                        threshold = (low + high) / 2 if (low + high) / 2 < high else low
+                        row_middle, back, left = row_top, row_top + m - 1, 0
+                        for i in range(m):
+                            goes_left = int64(ranks[f, rows[i]] < first_right)
+                            row_stack[uint64(row_middle)] = row_stack[uint64(back)] = rows[i]
+                            row_middle, back, left = row_middle + goes_left, back + goes_left - 1, left + goes_left * weights[i]
+                        test_middle, back = test_top, test_top + t - 1
+                        for i in range(t):
+                            goes_left = int64(test[f, tests[i]] <= threshold)
+                            test_stack[uint64(test_middle)] = test_stack[uint64(back)] = tests[i]
+                            test_middle, back = test_middle + goes_left, back + goes_left - 1
+                        if recording:
+                            nodes[node, 0], nodes[node, 1], nodes[node, 2] = winner, n_nodes, threshold
+                        for side in range(2):
+                            row_from, row_to = (row_middle, row_top + m) if side else (row_top, row_middle)
+                            test_from, test_to = (test_middle, test_top + t) if side else (test_top, test_middle)
+                            share = total - left if side else left
+                            if _is_leaf(share, min_node_size):
+                                _leaf(votes, nodes, test_stack, test_from, test_to, run_start - first_size, size - first_size, share, n_nodes)
+                            elif recording or test_to > test_from:
+                                # A node's seed comes from its parent, so skipping one changes no other.
+                                seed = _mix(state ^ uint64(2 * run_start + side))
+                                _push(waiting, depth, row_from, row_to, test_from, test_to, run_start, size, share, seed, n_nodes)
+                                depth += 1
+                            n_nodes += 1
+                        row_top, test_top = row_top + m, test_top + t
+                    run_start = size
+                if size == stop:
+                    break
+                winner, cut = challenger, best_cut
+
+                # Go on to the next size at which the candidates change.
+                changed = False
+                while not changed:
+                    size += 1
+                    if size == stop:
+                        break
+                    state, slot = _draw(state, size)
+                    if slot < n_candidates:
+                        candidates[slot], gains[slot], changed = size - 1, _UNSCORED, True
+                    if 0 < n_candidates < mtry[size]:
+                        state, feature = _draw_new(state, size, candidates, n_candidates)
+                        state, slot = _draw(state, n_candidates + 1)
+                        candidates[n_candidates], gains[n_candidates], cuts[n_candidates] = candidates[slot], gains[slot], cuts[slot]
+                        candidates[slot], gains[slot], changed = feature, _UNSCORED, True
+                        n_candidates += 1
+    return n_nodes
+
+
+@_inline
+def _is_leaf(total: int, min_node_size: int) -> bool:
+    n, cases = total & _FIELD, total >> FIELD_BITS
+    return (cases == 0) | (cases == n) | (n <= min_node_size)
+
+
+@_inline
+def _leaf(
+    votes: np.ndarray, nodes: np.ndarray, tests: np.ndarray, start: int, stop: int, first_column: int,
+    stop_column: int, total: int, node: int,
+) -> None:  # fmt: skip
+    """Give a leaf's share of cases to its test rows, over its range of sizes."""
+    share = (total >> FIELD_BITS) / (total & _FIELD)
+    vote = int64(share * VOTE_UNIT)
+    for i in range(start, stop):
+        votes[tests[uint64(i)], uint64(first_column)] += vote
+        votes[tests[uint64(i)], uint64(stop_column)] -= vote
+    if len(nodes):
+        nodes[node, 0], nodes[node, 1], nodes[node, 2] = -1, 0, share
+
+
+@_inline
+def _push(
+    waiting: np.ndarray, depth: int, row_from: int, row_to: int, test_from: int, test_to: int, size_from: int,
+    size_to: int, total: int, seed: Any, node: int,
+) -> None:  # fmt: skip
+    waiting[depth, 0], waiting[depth, 1], waiting[depth, 2], waiting[depth, 3] = row_from, row_to, test_from, test_to
+    waiting[depth, 4], waiting[depth, 5], waiting[depth, 6] = size_from, size_to, total
+    waiting[depth, 7], waiting[depth, 8] = int64(seed), node

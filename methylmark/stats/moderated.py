@@ -1,0 +1,103 @@
+"""The empirical Bayes moderated t test (Smyth 2004), on observed values only."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from methylmark.stats.fdr import benjamini_hochberg
+from methylmark.stats.moments import TwoGroups, compare_groups
+
+
+@dataclass(frozen=True)
+class ModeratedT:
+    """One test per feature. `effect` and `t` are NaN where a class has no observed value."""
+
+    effect: np.ndarray
+    t: np.ndarray
+    residual_df: np.ndarray
+    prior_df: float
+    prior_variance: float
+
+    @property
+    def p(self) -> np.ndarray:
+        """Two-sided p-values."""
+        return 2 * special.stdtr(self._total_df(self.residual_df), -np.abs(self.t))
+
+    @property
+    def adjusted_p(self) -> np.ndarray:
+        """Benjamini-Hochberg adjusted p-values."""
+        return benjamini_hochberg(self.p)
+
+    def significant(self, fdr: float) -> np.ndarray:
+        """Which features have an adjusted p below `fdr`.
+
+        The p-values of a whole array cost more than the rest of the test, so this compares t with critical
+        values instead, tightening them until the number that pass is the step-up rule's fixed point.
+        """
+        passing = np.flatnonzero(~np.isnan(self.t))
+        n_tests = len(passing)
+        size, df = np.abs(self.t[passing]), self.residual_df[passing]
+        distinct = np.flatnonzero(np.bincount(df))
+        total_df = self._total_df(distinct)
+        critical = np.zeros(df.max(initial=0) + 1)
+        while len(passing):
+            critical[distinct] = -special.stdtrit(total_df, fdr * len(passing) / n_tests / 2)
+            kept = np.flatnonzero(size > critical[df])
+            if len(kept) == len(passing):
+                break
+            passing, size, df = passing[kept], size[kept], df[kept]
+        mask = np.zeros(len(self.t), dtype=bool)
+        mask[passing] = True
+        return mask
+
+    def _total_df(self, residual_df: np.ndarray) -> np.ndarray:
+        return np.minimum(residual_df + self.prior_df, self.residual_df.sum())
+
+
+def moderated_t(X: np.ndarray, y: np.ndarray) -> ModeratedT:
+    """Test each column of `X` (samples x features, NaN for missing) between cases (``y == 1``) and controls.
+
+    The result is that of limma's ``eBayes(lmFit(...))``.
+    """
+    values = np.asarray(X, dtype=float).T
+    return moderate_groups(compare_groups(values, np.asarray(y, dtype=int), [np.arange(len(y))]), 0)
+
+
+def moderate_groups(groups: TwoGroups, training_set: int) -> ModeratedT:
+    """The moderated test of one training set of a two-group comparison."""
+    n0, n1, difference, variance = (statistic[training_set] for statistic in groups)
+    with np.errstate(divide="ignore"):
+        unscaled = 1 / n0 + 1 / n1
+    return moderate(difference, unscaled, variance, np.maximum(n0 - 1, 0) + np.maximum(n1 - 1, 0))
+
+
+def moderate(effect: np.ndarray, unscaled: np.ndarray, variance: np.ndarray, df: np.ndarray) -> ModeratedT:
+    """Shrink residual variances toward their common prior. An effect's variance is ``unscaled * variance``."""
+    informative = df > 0
+    prior_df, prior_variance = _fit_prior(variance[informative], df[informative])
+    posterior = prior_variance
+    if np.isfinite(prior_df):
+        posterior = (df * np.where(informative, variance, 0) + prior_df * prior_variance) / (df + prior_df)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return ModeratedT(effect, effect / np.sqrt(unscaled * posterior), df, prior_df, prior_variance)
+
+
+def _fit_prior(variance: np.ndarray, df: np.ndarray) -> tuple[float, float]:
+    """The scaled F distribution whose log-moments match those of the variances: its df and scale."""
+    if len(variance) < 2:
+        return 0.0, float(variance.sum())
+    if variance.min() < 1e-5 * variance.max() or not variance.any():
+        variance = np.maximum(variance, 1e-5 * (np.median(variance) or 1.0))
+    counts = np.bincount(df)
+    half_df = np.maximum(np.arange(len(counts)), 1) / 2
+    unbiased = np.log(variance) - (special.digamma(half_df) - np.log(half_df))[df]
+    excess = unbiased.var(ddof=1) - np.average(_trigamma(half_df), weights=counts)
+    if excess <= 1e-12:
+        return np.inf, float(variance.mean())
+    half_prior = optimize.brentq(lambda x: _trigamma(x) - excess, 1e-6, 1e13, xtol=1e-14, maxiter=200)
+    return 2 * half_prior, float(np.exp(unbiased.mean() + special.digamma(half_prior) - np.log(half_prior)))
+
+
+def _trigamma(x: np.ndarray | float) -> np.ndarray:
+    return special.zeta(2, x)

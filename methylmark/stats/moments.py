@@ -1,0 +1,106 @@
+"""Class means and pooled variances of every feature, for many training sets in one pass over the data."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from methylmark.parallel import thread_map
+
+_TILE = 128  # features whose sums stay in the processor's cache together
+_TASK = 128 * _TILE
+
+
+class TwoGroups(NamedTuple):
+    """Statistics of the observed values; each array is training sets x features."""
+
+    n_controls: np.ndarray
+    n_cases: np.ndarray
+    difference: np.ndarray  # case mean less control mean
+    variance: np.ndarray  # pooled within the classes
+
+
+def compare_groups(
+    values: np.ndarray, y: np.ndarray, training_sets: Sequence[np.ndarray], *, n_jobs: int | None = 1
+) -> TwoGroups:
+    """Compare cases with controls in each training set. `values` is features x samples, with NaN for missing."""
+    uses = np.array([np.bincount(rows, minlength=len(y)) for rows in training_sets])
+    samples = np.flatnonzero(uses.any(axis=0))
+    # Samples of one class that always train together form a block, which is summed once for all the sets.
+    blocks, block_of = np.unique(np.column_stack([y, uses.T])[samples], axis=0, return_inverse=True)
+    shape = (len(training_sets), len(values))
+    result = TwoGroups(np.empty(shape, np.int32), np.empty(shape, np.int32), np.empty(shape), np.empty(shape))
+    values, blocks = np.ascontiguousarray(values), np.ascontiguousarray(blocks, dtype=np.int64)
+
+    def fill(start: int) -> None:
+        _compare(values, start, min(start + _TASK, len(values)), samples, block_of.ravel(), blocks, *result)
+
+    thread_map(fill, range(0, len(values), _TASK), n_jobs)
+    return result
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _compare(
+    values: np.ndarray,
+    start: int,
+    stop: int,
+    samples: np.ndarray,
+    block_of: np.ndarray,
+    blocks: np.ndarray,
+    n_controls: np.ndarray,
+    n_cases: np.ndarray,
+    difference: np.ndarray,
+    variance: np.ndarray,
+) -> None:
+    tile = np.zeros((len(samples), _TILE))
+    by_block = np.empty((len(blocks), 3 * _TILE))  # counts, then sums, then sums of squares
+    by_class = np.empty((2, 3 * _TILE))
+    for first in range(start, stop, _TILE):
+        width = min(_TILE, stop - first)
+        for j in range(width):
+            _centre(values[first + j], samples, tile, j)
+        by_block[:] = 0
+        for i in range(len(samples)):
+            _add_sample(tile[i], by_block[block_of[i]])
+        for s in range(len(difference)):
+            by_class[:] = 0
+            for b in range(len(blocks)):
+                if blocks[b, 1 + s]:
+                    _add_block(by_block[b], float(blocks[b, 1 + s]), by_class[blocks[b, 0]])
+            for j in range(width):
+                n0, n1 = by_class[0, j], by_class[1, j]
+                sum0, sum1 = by_class[0, _TILE + j], by_class[1, _TILE + j]
+                squares = by_class[0, 2 * _TILE + j] + by_class[1, 2 * _TILE + j]
+                residual = squares - sum0 * sum0 / max(n0, 1) - sum1 * sum1 / max(n1, 1)
+                n_controls[s, first + j], n_cases[s, first + j] = n0, n1
+                difference[s, first + j] = sum1 / n1 - sum0 / n0
+                variance[s, first + j] = max(residual, 0.0) / (n0 + n1 - (n0 > 0) - (n1 > 0))
+
+
+@numba.njit(inline="always")
+def _centre(feature: np.ndarray, samples: np.ndarray, tile: np.ndarray, column: int) -> None:
+    """Copy a feature less one of its own values, so that sums of squares do not cancel."""
+    origin = 0.0
+    for sample in samples:
+        if not np.isnan(feature[sample]):
+            origin = feature[sample]
+            break
+    for i in range(len(samples)):
+        tile[i, column] = feature[np.uint64(samples[i])] - origin
+
+
+@numba.njit(inline="always")
+def _add_sample(row: np.ndarray, sums: np.ndarray) -> None:
+    for j in range(_TILE):
+        observed = not np.isnan(row[j])
+        value = row[j] if observed else 0.0
+        sums[j] += observed
+        sums[_TILE + j] += value
+        sums[2 * _TILE + j] += value * value
+
+
+@numba.njit(inline="always")
+def _add_block(sums: np.ndarray, times: float, total: np.ndarray) -> None:
+    for j in range(3 * _TILE):
+        total[j] += times * sums[j]
