@@ -70,7 +70,9 @@ def define_cohort(obs: pd.DataFrame, *, label: str, case: Labels, control: Label
     labels = obs[label].astype(object).map(_as_text)
     case_names, control_names = (_find_labels(wanted, labels, label) for wanted in (case, control))
     folded = labels.str.casefold()
-    is_case, is_control = (folded.isin([n.casefold() for n in names]).to_numpy() for names in (case_names, control_names))
+    is_case, is_control = (
+        folded.isin([n.casefold() for n in names]).to_numpy() for names in (case_names, control_names)
+    )
     if (is_case & is_control).any():
         raise InputError("The same label is given as both case and control. Name two different labels.")
     rows = np.flatnonzero(is_case | is_control)

@@ -26,14 +26,18 @@ def assign_folds(y: np.ndarray, patients: np.ndarray, n_folds: int, rng: np.rand
     return fold_of_patient[codes]
 
 
-def outer_splits(cohort: Cohort, *, n_folds: int = 5, n_repeats: int | None = None, random_state: int = 0) -> list[Split]:
+def outer_splits(
+    cohort: Cohort, *, n_folds: int = 5, n_repeats: int | None = None, random_state: int = 0
+) -> list[Split]:
     """Repeated k-fold splits. Small cohorts are cheap and noisy, so by default they get up to 10 repeats, others 2."""
     if n_repeats is None:
         n_repeats = min(max(math.ceil(400 / len(cohort)), 2), 10)
     if n_folds < 2 or n_repeats < 1:
         raise InputError("Cross-validation needs 2 folds or more, and 1 repeat or more.")
     require_patients(cohort, n_folds, purpose=f"{n_folds}-fold cross-validation")
-    return rotating_splits(cohort, n_splits=n_folds * n_repeats, n_folds=n_folds, test_folds=1, random_state=random_state)
+    return rotating_splits(
+        cohort, n_splits=n_folds * n_repeats, n_folds=n_folds, test_folds=1, random_state=random_state
+    )
 
 
 def rotating_splits(
@@ -93,5 +97,7 @@ def _positions(side: np.ndarray, cohort: Cohort) -> np.ndarray:
     positions = side if side.dtype.kind in "iu" else pd.Index(cohort.samples).get_indexer(side)
     outside = (positions < 0) | (positions >= len(cohort))
     if outside.any():
-        raise InputError(f"The splits name samples that are not among the {len(cohort)} cases and controls: {some_of(side[outside])}.")
+        raise InputError(
+            f"The splits name samples that are not among the {len(cohort)} cases and controls: {some_of(side[outside])}."
+        )
     return positions.astype(np.intp)

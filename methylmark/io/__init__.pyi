@@ -1,5 +1,6 @@
 from .annotation import read_annotation as read_annotation
 from .bed import read_bed as read_bed
+from .dispatch import read as read
 from .h5ad import write_h5ad as write_h5ad
 from .matrix import read_matrix as read_matrix
 from .matrix import write_matrix as write_matrix

@@ -28,7 +28,11 @@ def read_table(path: PathLike) -> pd.DataFrame:
     schema = {f"column_{i + 1}": pl.String for i in range(len(layout.header))}
     try:
         cells = pl.read_csv(
-            body.lstrip("\r\n").encode(), has_header=False, separator=layout.separator, schema=schema, raise_if_empty=False
+            body.lstrip("\r\n").encode(),
+            has_header=False,
+            separator=layout.separator,
+            schema=schema,
+            raise_if_empty=False,
         )
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{path}: its rows do not fit its header ({str(error).splitlines()[0]}).") from error

@@ -34,7 +34,12 @@ class Panel(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
     def __repr__(self) -> str:
         kinds = ", ".join(dict.fromkeys(scorer.kind for scorer in self.scorers)) or "nothing until it is refitted"
-        return f"<Panel {self.name!r}: {len(self.markers)} features, {len(self.regions)} regions; scores {kinds}>"
+        return f"<Panel {self.name!r}: {self.size_in_words()}; scores {kinds}>"
+
+    def size_in_words(self) -> str:
+        """Such as ``12 features in 2 regions``."""
+        counts = {"feature": len(self.markers), "region": len(self.regions)}
+        return " in ".join(f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in counts.items() if n or noun == "feature")
 
     @property
     def features(self) -> list[str]:

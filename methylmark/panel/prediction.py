@@ -19,7 +19,11 @@ def predict(scorer: Scorer, markers: list[Marker], data: AnnData) -> pd.DataFram
     values = align(data, columns, markers)
     present = ~np.isnan(values)
     # Where the steps also take other features, as quantile normalisation does, both sets must be there.
-    shares = [present[:, chosen].mean(axis=1) for chosen in (np.isin(columns, features), slice(None)) if present[:1, chosen].size]
+    shares = [
+        present[:, chosen].mean(axis=1)
+        for chosen in (np.isin(columns, features), slice(None))
+        if present[:1, chosen].size
+    ]
     observed = np.min(shares, axis=0) if shares else np.ones(data.n_obs)
     try:
         batch = run_steps(scorer.steps, Batch(values, data))
@@ -62,7 +66,11 @@ def locate(var: pd.DataFrame, features: list[str], markers: list[Marker]) -> np.
     columns = var.index.get_indexer(features)
     positions = {marker.id: marker.positions for marker in markers}
     for build in set(schema.builds_in(var.columns)) & set(BUILDS):
-        lost = {positions[name][build]: i for i, name in enumerate(features) if columns[i] < 0 and build in positions.get(name, {})}
+        lost = {
+            positions[name][build]: i
+            for i, name in enumerate(features)
+            if columns[i] < 0 and build in positions.get(name, {})
+        }
         at = var[schema.position_key(build)].to_numpy()
         for row in np.flatnonzero(np.isin(at, [position for _, position in lost])):
             site = (var[schema.chrom_key(build)].iloc[row], at[row])

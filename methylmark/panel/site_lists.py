@@ -1,6 +1,6 @@
 """Panels with sites but no model, made from probes or regions."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -53,7 +53,9 @@ def describe_markers(features: pd.DataFrame, **fields: Sequence[Any]) -> list[Ma
     """A marker per row of a feature table, with its modality, gene and positions. `fields` add a value per row."""
     builds = schema.builds_in(features.columns)
     markers = []
-    for i, (name, row) in enumerate(zip(features.index, features.to_dict("records") or [{}] * len(features), strict=True)):
+    for i, (name, row) in enumerate(
+        zip(features.index, features.to_dict("records") or [{}] * len(features), strict=True)
+    ):
         positions = {
             build: (row[schema.chrom_key(build)], int(row[schema.position_key(build)]))
             for build in builds

@@ -61,14 +61,18 @@ def grow_forest(train: np.ndarray, y: np.ndarray, settings: ForestSettings, *, s
     count = grow_trees(*inputs, train.shape[1], settings.min_node_size, _tree_seeds(seed, settings), no_votes, nodes)
     feature, left, value = nodes[:count].T
     roots = np.arange(settings.n_trees)
-    return Step("forest", {"roots": roots, "feature": feature.astype(int), "left": left.astype(int), "value": value.copy()})
+    return Step(
+        "forest", {"roots": roots, "feature": feature.astype(int), "left": left.astype(int), "value": value.copy()}
+    )
 
 
 def _tree_seeds(seed: int | tuple[int, ...], settings: ForestSettings) -> np.ndarray:
     return np.random.SeedSequence(seed).generate_state(settings.n_trees, np.uint64)
 
 
-def _kernel_inputs(train: np.ndarray, y: np.ndarray, test: np.ndarray, settings: ForestSettings) -> tuple[np.ndarray, ...]:
+def _kernel_inputs(
+    train: np.ndarray, y: np.ndarray, test: np.ndarray, settings: ForestSettings
+) -> tuple[np.ndarray, ...]:
     """Rank-code the training rows. The kernel checks no bounds, so everything that it trusts is checked here."""
     values, tested = (np.array(np.transpose(rows), dtype=np.float64, order="C") for rows in (train, test))
     if values.ndim != 2 or not values.size or len(tested) != len(values) or len(y) != len(train):

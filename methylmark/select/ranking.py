@@ -1,7 +1,7 @@
 """The paper's ranking: test each feature, order the significant ones by their difference, and prune."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -56,6 +56,8 @@ class Ranking:
 
     differentials: list[Differential]
     top: np.ndarray
+    limits: np.ndarray  # the correlation above which each of them is pruned
+    rows: np.ndarray  # the training set
     pruning: Pruning
 
     @property
@@ -67,6 +69,19 @@ class Ranking:
     def ranked_all(self) -> bool:
         """Whether a modality had too few significant features."""
         return any(differential.ranked_all for differential in self.differentials)
+
+    def pruned_in_full(self, matrix: FeatureMatrix) -> "Ranking":
+        """The ranking with its pruning carried on to the last of the top features."""
+        return replace(self, pruning=_prune_top(matrix, self.top, self.limits, self.rows, None))
+
+    def associations(self, fdr: float) -> tuple[np.ndarray, np.ndarray]:
+        """For each feature of the matrix: the sign of its difference, and whether its adjusted p is below `fdr`."""
+        n_features = sum(len(found.block.columns) for found in self.differentials)
+        direction, associated = np.empty(n_features, dtype=np.int8), np.empty(n_features, dtype=bool)
+        for found in self.differentials:
+            direction[found.block.columns] = np.where(found.difference < 0, -1, 1)
+            associated[found.block.columns] = found.eligible & found.test.significant(fdr)
+        return direction, associated
 
     def differential_table(self, names: pd.Index) -> pd.DataFrame:
         """Every feature's test, in the matrix's order."""
@@ -125,10 +140,16 @@ def rank_features(
         turns = np.argsort(np.concatenate([np.arange(len(top)) for top in tops]), kind="stable")
         top, limit = np.concatenate(tops)[turns], np.repeat(limits, list(map(len, tops)))[turns]
         rows = training_sets[number]
-        values, _ = impute_split(matrix.take(top), rows, rows[:0])
-        return Ranking(differentials, top, prune(values, max_correlation=limit, n_kept=n_kept))
+        return Ranking(differentials, top, limit, rows, _prune_top(matrix, top, limit, rows, n_kept))
 
     return thread_map(rank, range(len(training_sets)), n_jobs)
+
+
+def _prune_top(
+    matrix: FeatureMatrix, top: np.ndarray, limits: np.ndarray, rows: np.ndarray, n_kept: int | None
+) -> Pruning:
+    values, _ = impute_split(matrix.take(top), rows, rows[:0])
+    return prune(values, max_correlation=limits, n_kept=n_kept)
 
 
 def _test_block(

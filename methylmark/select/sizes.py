@@ -71,7 +71,9 @@ def score_sizes(
         train, test, y = problems[number]
         first = 1 if every_size else train.shape[1]
         if isinstance(model, ForestSettings):
-            return forest_scores(train, y, test, model, seed=(random_state, number), first_size=first, n_jobs=threads_each)
+            return forest_scores(
+                train, y, test, model, seed=(random_state, number), first_size=first, n_jobs=threads_each
+            )
         cohort, sizes = Cohort.from_labels(y), range(first, train.shape[1] + 1)
         return np.array([case_scores(fit_copy(model, train[:, :k], cohort), test[:, :k]) for k in sizes])
 

@@ -119,7 +119,12 @@ def grow_trees(
     # The nodes that wait never share a row at any one size, which bounds all three stacks.
     row_stack, test_stack = np.empty(n_sizes * n, uint32), np.empty(n_sizes * n_test, uint32)
     waiting = np.empty((n_sizes * n, 9), int64)
-    rows, tests, weights, weight_of = np.empty(n, uint32), np.empty(n_test, uint32), np.empty(n, int64), np.empty(n, int64)
+    rows, tests, weights, weight_of = (
+        np.empty(n, uint32),
+        np.empty(n_test, uint32),
+        np.empty(n, int64),
+        np.empty(n, int64),
+    )
     bits, before, ordered = np.zeros((n + 63) // 64, uint64), np.empty((n + 63) // 64, uint64), np.empty(n, int64)
     candidates, gains, cuts = np.empty(n_features, int64), np.empty(n_features), np.empty(n_features, int64)
 
@@ -182,7 +187,11 @@ def grow_trees(
                         for i in range(m):
                             goes_left = int64(ranks[f, rows[i]] < first_right)
                             row_stack[uint64(row_middle)] = row_stack[uint64(back)] = rows[i]
-                            row_middle, back, left = row_middle + goes_left, back + goes_left - 1, left + goes_left * weights[i]
+                            row_middle, back, left = (
+                                row_middle + goes_left,
+                                back + goes_left - 1,
+                                left + goes_left * weights[i],
+                            )
                         test_middle, back = test_top, test_top + t - 1
                         for i in range(t):
                             goes_left = int64(test[f, tests[i]] <= threshold)
@@ -195,11 +204,33 @@ def grow_trees(
                             test_from, test_to = (test_middle, test_top + t) if side else (test_top, test_middle)
                             share = total - left if side else left
                             if _is_leaf(share, min_node_size):
-                                _leaf(votes, nodes, test_stack, test_from, test_to, run_start - first_size, size - first_size, share, n_nodes)
+                                _leaf(
+                                    votes,
+                                    nodes,
+                                    test_stack,
+                                    test_from,
+                                    test_to,
+                                    run_start - first_size,
+                                    size - first_size,
+                                    share,
+                                    n_nodes,
+                                )
                             elif recording or test_to > test_from:
                                 # A node's seed comes from its parent, so skipping one changes no other.
                                 seed = _mix(state ^ uint64(2 * run_start + side))
-                                _push(waiting, depth, row_from, row_to, test_from, test_to, run_start, size, share, seed, n_nodes)
+                                _push(
+                                    waiting,
+                                    depth,
+                                    row_from,
+                                    row_to,
+                                    test_from,
+                                    test_to,
+                                    run_start,
+                                    size,
+                                    share,
+                                    seed,
+                                    n_nodes,
+                                )
                                 depth += 1
                             n_nodes += 1
                         row_top, test_top = row_top + m, test_top + t
@@ -220,7 +251,11 @@ def grow_trees(
                     if 0 < n_candidates < mtry[size]:
                         state, feature = _draw_new(state, size, candidates, n_candidates)
                         state, slot = _draw(state, n_candidates + 1)
-                        candidates[n_candidates], gains[n_candidates], cuts[n_candidates] = candidates[slot], gains[slot], cuts[slot]
+                        candidates[n_candidates], gains[n_candidates], cuts[n_candidates] = (
+                            candidates[slot],
+                            gains[slot],
+                            cuts[slot],
+                        )
                         candidates[slot], gains[slot], changed = feature, _UNSCORED, True
                         n_candidates += 1
     return n_nodes

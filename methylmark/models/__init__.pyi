@@ -1,0 +1,3 @@
+from .forest import RandomForest as RandomForest
+from .frozen import FrozenClassifier as FrozenClassifier
+from .stepwise import StepwiseForest as StepwiseForest

@@ -1,0 +1,84 @@
+"""What a section of a report can hold, besides paragraphs, which are plain strings."""
+
+import base64
+import io
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any
+
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A paragraph that the reader must not miss."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table, cut to `max_rows`. A named index shows as the first column."""
+
+    table: pd.DataFrame
+    caption: str = ""
+    max_rows: int = 50
+
+    def cells(self) -> tuple[list[str], list[list[str]]]:
+        """The header and the rows, as text."""
+        shown = self.table.head(self.max_rows)
+        shown = shown.reset_index(drop=not any(shown.index.names) or shown.index.name in shown)
+        header = [str(name).replace("_", " ") for name in shown.columns]
+        return header, [[format_cell(cell) for cell in row] for row in shown.itertuples(index=False)]
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A picture. `draw` is called as ``draw(ax=...)``, or as ``draw(figure=...)`` if it lays out a `whole` figure."""
+
+    draw: Callable[..., Any]
+    caption: str
+    size: tuple[float, float] = (5.2, 3.9)  # inches
+    whole: bool = False
+
+    def png(self) -> str:
+        """The picture as a data URI. No window opens, and pyplot's state is left alone."""
+        import matplotlib as mpl
+        import matplotlib.figure
+
+        from methylmark.plot.style import RC
+
+        with mpl.rc_context(RC):
+            figure = matplotlib.figure.Figure(figsize=self.size, layout="constrained")
+            self.draw(**({"figure": figure} if self.whole else {"ax": figure.subplots()}))
+            image = io.BytesIO()
+            figure.savefig(image, format="png", dpi=150, metadata={"Software": None})
+        return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+@dataclass(frozen=True)
+class Widget:
+    """A template of ``report/templates``, filled with `data`. Use ``tojson`` in it to hand data to a script."""
+
+    template: str
+    data: dict[str, Any] = field(default_factory=dict)
+
+
+Block = str | Notice | Table | Figure | Widget
+
+
+def format_cell(cell: object) -> str:
+    """A value as a reader wants it: three significant digits, an interval as a range, and nothing for missing."""
+    if isinstance(cell, tuple | list):
+        return " to ".join(map(format_cell, cell))
+    if pd.isna(cell):
+        return ""
+    if pd.api.types.is_bool(cell):
+        return "yes" if cell else "no"
+    if isinstance(cell, Integral):
+        return f"{cell:,}"
+    if isinstance(cell, Real):
+        size = abs(float(cell))
+        return f"{cell:.2e}" if 0 < size < 0.001 else f"{cell:,.{0 if size >= 100 else 1 if size >= 10 else 3}f}"
+    return str(cell)

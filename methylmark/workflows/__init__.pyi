@@ -1,0 +1,2 @@
+from .discovery_result import Discovery as Discovery
+from .study import Study as Study

@@ -1,0 +1,163 @@
+"""From a labelled matrix to a panel, with the whole chain repeated inside outer folds."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from sklearn.base import clone
+
+from methylmark import schema
+from methylmark.evaluate.cohort import Labels
+from methylmark.evaluate.evaluation import Evaluation, Fold, evaluate_folds
+from methylmark.evaluate.metrics import auc
+from methylmark.evaluate.splits import Split, check_splits, outer_splits
+from methylmark.models.stepwise import StepwiseForest
+from methylmark.panel.parts import Region
+from methylmark.panel.site_lists import spans_of
+from methylmark.parallel import progress
+from methylmark.preprocess.features import Annotation
+from methylmark.regions import FeatureMap, GrownRegion
+from methylmark.workflows.discovery_result import Discovery, RegionResult, size_curve
+from methylmark.workflows.omics_cohort import OmicsCohort
+
+
+def discover(
+    data: AnnData,
+    *,
+    label: str,
+    case: Labels,
+    control: Labels,
+    group: str | None = None,
+    annotation: Annotation | None = None,
+    genome: str | None = None,
+    splits: Iterable[Split] | None = None,
+    n_folds: int = 5,
+    n_repeats: int | None = None,
+    **settings: Any,
+) -> Discovery:
+    """Find a small panel and its regions, and estimate how well it will do on new patients.
+
+    Parameters
+    ----------
+    label, case, control
+        The column of ``obs`` with the labels, and which of them are cases and controls. Each may be a list.
+    group
+        The column that names each sample's patient. By default a column such as ``patient``, or TCGA barcodes.
+    annotation, genome
+        Probe positions, and their build if they name none. Without positions there are no regions.
+    splits
+        Your own outer splits: pairs of training and test samples, as ids or as positions among the cases and controls.
+    n_folds, n_repeats
+        The outer splits otherwise. By default small cohorts get up to 10 repeats, and large ones 2.
+    settings
+        Any parameter of `StepwiseForest`, such as ``specificity``, ``max_features``, ``n_jobs`` or ``random_state``.
+
+    Returns
+    -------
+    A `Discovery`, with ``auc``, ``auc_ci``, ``panel`` and the tables behind them. ``save(folder)`` writes them all.
+    """
+    estimator = configured_estimator(settings)
+    inputs = OmicsCohort.prepare(
+        data, label=label, case=case, control=control, group=group, annotation=annotation, genome=genome
+    )
+    cohort, feature_map = inputs.cohort, FeatureMap.of(inputs.features)
+    if splits is None:
+        splits = outer_splits(cohort, n_folds=n_folds, n_repeats=n_repeats, random_state=estimator.random_state)
+    splits = check_splits(splits, cohort)
+    evaluation, single_evaluation, frequency = _nest(estimator, inputs, feature_map, splits)
+
+    fitted = clone(estimator).fit_matrix(inputs.matrix, cohort, feature_map)
+    provenance = inputs.provenance(method="stepwise random forest", label=label, settings=plain_settings(estimator))
+    regions = _name_regions(fitted.regions_ or [], inputs.features)
+    name = f"{cohort.case} against {cohort.control}"
+
+    def described(evaluation: Evaluation) -> dict[str, Any]:
+        return provenance | {"evaluation": evaluation.summary()}
+
+    region_results = []
+    for region, members in regions:
+        signature = fitted.fit_signature(inputs.matrix, cohort, members)
+        held_out = [fold._replace(threshold=signature.threshold) for fold in signature.held_out]
+        own = evaluate_folds(cohort, held_out, optimistic=True)
+        panel = inputs.freeze(signature, name=region.name, provenance=described(own), regions=[(region, members)])
+        region_results.append(RegionResult(panel, own, members))
+
+    return Discovery(
+        title=f"Panel for {name}",
+        evaluation=evaluation,
+        panel=inputs.freeze(fitted.signature_, name=name, provenance=described(evaluation), regions=regions),
+        protocol=f"The whole selection was repeated inside {len(splits)} outer splits, with each patient on one side.",
+        notes=[*data.uns.get(schema.NOTES, []), *_notes(fitted)],
+        inputs=inputs,
+        feature_map=feature_map,
+        estimator=fitted,
+        splits=splits,
+        single_panel=inputs.freeze(fitted.single_, name=name, provenance=described(single_evaluation)),
+        single_evaluation=single_evaluation,
+        region_results=region_results,
+        selection_frequency=frequency,
+        select_once_curve=_select_once(fitted, inputs),
+    )
+
+
+def configured_estimator(settings: dict[str, Any]) -> StepwiseForest:
+    """The estimator with some settings. A misspelt one is refused, with the nearest that exists."""
+    known = [name for name in StepwiseForest().get_params() if name not in ("modality", "positions")]
+    return StepwiseForest(**{schema.find_name(name, known, what="setting"): value for name, value in settings.items()})
+
+
+def plain_settings(estimator: StepwiseForest) -> dict[str, Any]:
+    """The settings that shape the result, as plain data."""
+    settings = estimator.get_params(deep=False) | {"classifier": estimator.classifier and repr(estimator.classifier)}
+    return {name: value for name, value in settings.items() if name not in ("modality", "positions", "n_jobs")}
+
+
+def _nest(
+    estimator: StepwiseForest, inputs: OmicsCohort, feature_map: FeatureMap | None, splits: list[Split]
+) -> tuple[Evaluation, Evaluation, pd.DataFrame]:
+    """The evaluations of the panel and of the single features, and how often each feature was chosen."""
+    folds: dict[str, list[Fold]] = {"selected": [], "in_panel": []}
+    counts = {name: np.zeros(len(inputs.features)) for name in folds}
+    for train, test in progress(splits, "Outer folds"):
+        model = clone(estimator).fit_matrix(inputs.matrix, inputs.cohort.take(train), feature_map)
+        for name, signature in (("selected", model.single_), ("in_panel", model.signature_)):
+            folds[name].append(Fold(test, signature.scores(inputs.matrix.values.T)[test], signature.threshold))
+            counts[name][signature.columns] += 1
+    frequency = pd.DataFrame(counts, index=inputs.features.index.rename("feature")) / len(splits)
+    frequency = frequency[frequency["in_panel"] > 0].sort_values(list(folds), ascending=False, kind="stable")
+    return evaluate_folds(inputs.cohort, folds["in_panel"]), evaluate_folds(inputs.cohort, folds["selected"]), frequency
+
+
+def _select_once(fitted: StepwiseForest, inputs: OmicsCohort) -> pd.DataFrame:
+    """The paper's curve: one ranking, made with the test samples' labels, in every split."""
+    splits, y = fitted.sweep_splits(inputs.cohort), inputs.cohort.y
+    scores = fitted.sweep_scores(inputs.matrix, inputs.cohort, splits, [fitted.ranking_.kept] * len(splits))
+    return size_curve(np.array([auc(y[test], by_size) for (_, test), by_size in zip(splits, scores, strict=True)]))
+
+
+def _name_regions(grown: list[GrownRegion], features: pd.DataFrame) -> list[tuple[Region, np.ndarray]]:
+    """Each region takes the name of its best CpG's gene, or else of that CpG."""
+    named: dict[str, tuple[Region, np.ndarray]] = {}
+    for found in grown:
+        seed = features.iloc[found.seeds[0]]
+        gene = seed.get(schema.GENE)
+        gene = gene.split(";")[0] if isinstance(gene, str) else ""
+        name = f"{gene} {seed.name}" if gene in named else gene or str(seed.name)
+        region = Region(name, spans_of(features.iloc[found.members]), 1 if found.direction > 0 else -1)
+        named[name] = region, found.members
+    return list(named.values())
+
+
+def _notes(fitted: StepwiseForest) -> list[str]:
+    notes = []
+    if fitted.ranked_all_:
+        notes.append(f"Fewer than {fitted.min_significant} features were significant, so all features were ranked.")
+    if fitted.regions_ is None:
+        notes.append("Regions were left out, because the features have no positions. Give them with --annotation.")
+    if not hasattr(fitted, "steps_"):
+        notes.append("Your own classifier cannot be frozen, so the panel is a list of sites with no model.")
+    for note in notes:
+        schema.log.warning(note)
+    return notes

@@ -1,0 +1,25 @@
+"""How `apply` turns files into the data that a scorer takes. Each `Scorer.reader` is a module here, with:
+
+- ``accepts(path) -> bool``: whether the file looks like its kind of input, without reading it all;
+- ``read(path, panel, options) -> AnnData``: the file's samples, with their kind in ``uns``.
+"""
+
+from dataclasses import dataclass
+
+from methylmark.io.atomic import PathLike
+from methylmark.io.samples import Samples
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """What users can say about their files. Each reader takes what it needs."""
+
+    samples: Samples | None = None
+    genome: str | None = None
+    specimen: str | None = None
+    modality: str | None = None
+    scale: str | None = None
+    assay: PathLike | None = None  # qPCR targets and their CpGs
+    reference: PathLike | None = None  # the genome's sequence, for reads
+    as_of: str | None = None  # the date on which health records are scored
+    n_jobs: int | None = -1
