@@ -97,7 +97,5 @@ def _positions(side: np.ndarray, cohort: Cohort) -> np.ndarray:
     positions = side if side.dtype.kind in "iu" else pd.Index(cohort.samples).get_indexer(side)
     outside = (positions < 0) | (positions >= len(cohort))
     if outside.any():
-        raise InputError(
-            f"The splits name samples that are not among the {len(cohort)} cases and controls: {some_of(side[outside])}."
-        )
+        raise InputError(f"The splits name samples that are neither cases nor controls: {some_of(side[outside])}.")
     return positions.astype(np.intp)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import pandas as pd
 from anndata import AnnData
@@ -11,7 +12,7 @@ from methylmark.io.atomic import PathLike
 from methylmark.io.tables import find_column, infer_numbers, read_table
 from methylmark.schema import InputError, add_note, some_of
 
-Samples = PathLike | pd.DataFrame
+Samples: TypeAlias = PathLike | pd.DataFrame
 
 _ID_COLUMNS = ("sample", "sample_id", "sample_name", "id", "geo_accession", "barcode")
 

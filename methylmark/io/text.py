@@ -8,7 +8,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 from xopen import xopen
 
@@ -40,7 +40,7 @@ def open_bytes(path: PathLike) -> Iterator[BinaryIO]:
     """Open a plain or compressed file. Damage met while reading it becomes an `InputError`."""
     try:
         with xopen(path, "rb", threads=0) as stream:
-            yield cast(BinaryIO, stream)
+            yield stream
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path} is cut off or damaged ({error}). Copy or download it again.") from error
     except UnicodeDecodeError as error:

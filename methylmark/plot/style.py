@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
+from matplotlib.rcsetup import cycler
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -17,7 +18,7 @@ CONTROL_COLOR, CASE_COLOR = PALETTE[:2]
 GUIDE_COLOR = "#8a8a8a"
 
 RC: dict[Any, Any] = {
-    "axes.prop_cycle": mpl.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "font.size": 10,

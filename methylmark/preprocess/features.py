@@ -1,5 +1,7 @@
 """What is known of each feature: its modality, position, gene and island."""
 
+from typing import TypeAlias
+
 import pandas as pd
 from anndata import AnnData
 
@@ -8,7 +10,7 @@ from methylmark.io.annotation import read_annotation
 from methylmark.io.atomic import PathLike
 from methylmark.schema import InputError
 
-Annotation = PathLike | pd.DataFrame
+Annotation: TypeAlias = PathLike | pd.DataFrame
 
 
 def describe_features(

@@ -167,7 +167,7 @@ def _test_block(
         eligible &= np.abs(result.t) > 0
         significant = eligible & result.significant(rules.fdr) & (np.abs(result.effect) > rules.min_log_fc)
         difference = result.effect if differences is None else differences[number]
-        too_few = np.count_nonzero(significant) < max(rules.min_significant, 1)
+        too_few = int(np.count_nonzero(significant)) < max(rules.min_significant, 1)
         return Differential(block, result, difference, eligible, significant, too_few)
 
     return thread_map(test, range(len(training_sets)), n_jobs)

@@ -143,8 +143,8 @@ class Discovery(Study):
         nearby = np.unique(np.concatenate([feature_map.near(member, 1000) for member in found.members]))
         positions = self.inputs.features[schema.position_key(feature_map.build)].to_numpy()[nearby]
         betas = pd.DataFrame(self.inputs.matrix.take(nearby), columns=positions)
-        style = {"names": (cohort.control, cohort.case), "chrom": chrom, "span": (start, end), "title": region.name}
-        draw = partial(plot.region_profile, betas, cohort.y, **style)
+        names, span = (cohort.control, cohort.case), (start, end)
+        draw = partial(plot.region_profile, betas, cohort.y, names=names, chrom=chrom, span=span, title=region.name)
         return Figure(draw, "Median and interquartile range. The region is shaded.", (5.2, 2.9))
 
 
