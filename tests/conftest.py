@@ -48,8 +48,9 @@ def browser():
         pytest.skip("chromedriver is not installed")
     options = webdriver.ChromeOptions()
     options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
-    for flag in ("--headless=new", "--disable-background-networking", "--disable-dev-shm-usage"):
-        options.add_argument(flag)
+    options.add_argument("--headless=new")
+    for feature in ("background-networking", "component-update", "sync", "quic", "gpu", "dev-shm-usage"):
+        options.add_argument(f"--disable-{feature}")
     if os.geteuid() == 0:
         options.add_argument("--no-sandbox")  # Chromium does not start as root otherwise
     with webdriver.Chrome(options, webdriver.ChromeService(driver_path)) as driver:

@@ -1,5 +1,6 @@
 """Panels with sites but no model, made from probes or regions."""
 
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ def make_panel(
 
     A BED file needs an `annotation` to find its probes, and its `genome`. Fit a model on the list with `refit`.
     """
-    if annotation is not None and not isinstance(annotation, pd.DataFrame):
+    if isinstance(annotation, str | os.PathLike):
         annotation = read_annotation(annotation, genome=genome)
     region_of = dict.fromkeys(probes, "")
     regions: list[Region] = []

@@ -1,5 +1,6 @@
 """What is known of each feature: its modality, position, gene and island."""
 
+import os
 from typing import TypeAlias
 
 import pandas as pd
@@ -22,7 +23,7 @@ def describe_features(
         features[schema.MODALITY] = pd.Series(data.uns.get(schema.MODALITY, "methylation"), features.index, "category")
     if annotation is None:
         return features
-    if not isinstance(annotation, pd.DataFrame):
+    if isinstance(annotation, str | os.PathLike):
         annotation = read_annotation(annotation, genome=genome or data.uns.get(schema.GENOME))
     builds = schema.builds_in(annotation.columns)
     if not builds:
