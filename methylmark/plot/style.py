@@ -2,12 +2,16 @@
 
 import functools
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import matplotlib as mpl
+import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.rcsetup import cycler
+
+from methylmark.schema import InputError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -16,6 +20,11 @@ R = TypeVar("R")
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
 CONTROL_COLOR, CASE_COLOR = PALETTE[:2]
 GUIDE_COLOR = "#8a8a8a"
+MARKERS = "os^DvPX*"
+DIVERGING, SEQUENTIAL = "RdBu_r", "viridis"
+
+_DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.5, 1, 1.5)), (0, (1.5, 1.5)))
+_LEGEND_ROWS_INSIDE = 6
 
 RC: dict[Any, Any] = {
     "axes.prop_cycle": cycler(color=PALETTE),
@@ -47,6 +56,26 @@ def axes_or_new(ax: Axes | None, size: tuple[float, float] = (5.5, 4)) -> Axes:
     return pyplot.subplots(figsize=size, layout="constrained")[1]
 
 
+def line_style(number: int) -> dict[str, Any]:
+    """The colour and dashes of a figure's nth line, so that lines differ in grey print too."""
+    colors = PALETTE[:-1]  # yellow lines fade into the page
+    return {"color": colors[number % len(colors)], "linestyle": _DASHES[number % len(_DASHES)]}
+
+
+def class_colors(names: Sequence[object]) -> dict[Any, str]:
+    """A colour for each class, in order: name the controls first, and the cases second."""
+    return {name: PALETTE[number % len(PALETTE)] for number, name in enumerate(names)}
+
+
+def legend(ax: Axes, where: Any = "best", **options: Any) -> None:
+    """Add a legend if anything is labelled: inside the axes, or to their right if it is long or `where` is None."""
+    handles = options.pop("handles", None) or ax.get_legend_handles_labels()[0]
+    if where is None or len(handles) > _LEGEND_ROWS_INSIDE:
+        where, options = "upper left", {"bbox_to_anchor": (1.01, 1), "borderaxespad": 0} | options
+    if handles:
+        ax.legend(handles=handles, loc=where, fontsize="small", title_fontsize="small", alignment="left", **options)
+
+
 def short(name: object, width: int = 28) -> str:
     """A name cut to fit a tick or a legend. Its middle goes, since long ids tend to differ at their ends."""
     text = str(name)
@@ -56,3 +85,13 @@ def short(name: object, width: int = 28) -> str:
 def wrapped(text: str, width: int = 50) -> str:
     """A title or an axis label broken into lines."""
     return textwrap.fill(text, width)
+
+
+def class_order(labels: Any, samples: pd.Index, order: Sequence[str] | None) -> tuple[np.ndarray, list[Any]]:
+    """Each sample's label, and the classes to draw. A Series is matched by id, and anything else by position."""
+    if isinstance(labels, pd.Series) and not isinstance(samples, pd.RangeIndex) and not labels.index.equals(samples):
+        labels = labels.reindex(samples)
+    classes = pd.Categorical(labels).remove_unused_categories()
+    if len(classes) != len(samples) or classes.categories.empty:
+        raise InputError("A figure needs a label for each sample, in the same order or under the same ids.")
+    return np.asarray(classes, dtype=object), list(classes.categories if order is None else order)

@@ -2,12 +2,15 @@
 
 import base64
 import io
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
 import pandas as pd
+
+_ACRONYM = re.compile(r"\b(auc|ppv|npv|fdr)\b")
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,10 @@ class Notice:
 
 @dataclass(frozen=True)
 class Table:
-    """A table, cut to `max_rows`. A named index shows as the first column."""
+    """A table, cut to `max_rows`. A named index shows as the first column.
+
+    Columns ``x_low`` and ``x_high`` show in brackets after ``x``.
+    """
 
     table: pd.DataFrame
     caption: str = ""
@@ -29,8 +35,12 @@ class Table:
         """The header and the rows, as text."""
         shown = self.table.head(self.max_rows)
         shown = shown.reset_index(drop=not any(shown.index.names) or shown.index.name in shown)
-        header = [str(name).replace("_", " ") for name in shown.columns]
-        return header, [[format_cell(cell) for cell in row] for row in shown.itertuples(index=False)]
+        columns = {str(name): [format_cell(cell) for cell in column] for name, column in shown.items()}
+        for name in [name for name in columns if f"{name}_low" in columns and f"{name}_high" in columns]:
+            cells = zip(columns[name], columns.pop(f"{name}_low"), columns.pop(f"{name}_high"), strict=True)
+            columns[name] = [f"{value} ({low} to {high})" if value and low else value for value, low, high in cells]
+        header = [_ACRONYM.sub(lambda word: word[0].upper(), name.replace("_", " ")) for name in columns]
+        return header, [list(row) for row in zip(*columns.values(), strict=True)]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,71 @@
+"""Accuracy within subgroups, such as stages, sexes or centres."""
+
+import numpy as np
+import pandas as pd
+
+from methylmark.evaluate.characteristics import as_categories, is_measurement
+from methylmark.evaluate.evaluation import Evaluation
+from methylmark.evaluate.intervals import cross_validated_auc_interval, wilson_interval
+from methylmark.evaluate.metrics import auc, choose_threshold
+from methylmark.evaluate.screening import count_patients, with_interval
+from methylmark.schema import InputError
+
+MAX_SUBGROUPS = 200
+
+_UNKNOWN = (np.nan, (np.nan, np.nan))
+
+
+def by_subgroup(evaluation: Evaluation, groups: pd.Series, *, specificity: float | None = None) -> pd.DataFrame:
+    """A row per subgroup: its patients, and its AUC, sensitivity and specificity with 95% intervals.
+
+    Parameters
+    ----------
+    groups
+        Each sample's subgroup, indexed by sample id, such as ``data.obs["stage"]``. A measurement, such as age, is
+        cut at its median. A subgroup with no controls, such as a stage, gets its AUC against all the controls.
+    specificity
+        Call at the one threshold that gives this specificity over all the controls, not at the models' own.
+    """
+    predictions = evaluation.predictions
+    threshold = predictions["threshold"]
+    if specificity is not None:
+        threshold = choose_threshold(predictions["is_case"], predictions["score"], specificity=specificity)
+    scored = predictions.assign(right=(predictions["score"] >= threshold) == (predictions["is_case"] == 1))
+    subgroups = _subgroups(groups, predictions["sample"])
+    controls = scored[scored["is_case"] == 0]
+    rows = {name: _describe(members, controls) for name, members in scored.groupby(subgroups, observed=True)}
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(groups.name or "subgroup")
+
+
+def _subgroups(groups: pd.Series, samples: pd.Series) -> pd.Categorical:
+    groups = groups[groups.index.isin(samples)]
+    if groups.isna().all():
+        raise InputError(f"{groups.name or 'The subgroups'!r} has no value for any of these samples, by their ids.")
+    if is_measurement(groups):
+        middle = groups.median()
+        groups = pd.cut(groups, [-np.inf, middle, np.inf], labels=[f"up to {middle:g}", f"over {middle:g}"])
+    else:
+        groups = as_categories(groups)
+    if groups.nunique() > MAX_SUBGROUPS:
+        raise InputError(f"{groups.name!r} has {groups.nunique():,} subgroups; the limit is {MAX_SUBGROUPS}.")
+    return groups.reindex(samples).array
+
+
+def _describe(members: pd.DataFrame, all_controls: pd.DataFrame) -> dict[str, float]:
+    n_cases, n_controls = count_patients(members)
+    row: dict[str, float] = {"n_cases": n_cases, "n_controls": n_controls}
+    row |= with_interval("auc", *_mean_auc(members if n_controls else pd.concat([members, all_controls])))
+    for name, side, n in (("sensitivity", 1, n_cases), ("specificity", 0, n_controls)):
+        rate = members["right"][members["is_case"] == side].mean()
+        row |= with_interval(name, *((rate, wilson_interval(rate, n)) if n else _UNKNOWN))
+    return row
+
+
+def _mean_auc(scored: pd.DataFrame) -> tuple[float, tuple[float, float]]:
+    y, scores = scored["is_case"].to_numpy(), scored["score"].to_numpy()
+    folds = [rows for rows in scored.groupby("fold").indices.values() if 0 < y[rows].sum() < len(rows)]
+    if not folds:
+        return _UNKNOWN
+    aucs = [auc(y[rows], scores[rows]) for rows in folds]
+    patients = count_patients(scored.iloc[np.concatenate(folds)])
+    return float(np.mean(aucs)), cross_validated_auc_interval(aucs, *patients)
