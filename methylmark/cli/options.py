@@ -86,6 +86,12 @@ resampling = combined(
     click.option("--folds", "n_folds", type=click.IntRange(min=2), default=5, help="Outer folds."),
     click.option("--repeats", "n_repeats", type=COUNT, help="Repeats of the outer folds.  [default: by cohort size]"),
 )
+leave_out = click.option("--leave-out", metavar="COLUMN", help="Test on each cohort that this column names, in turn.")
+quantile = click.option(
+    "--quantile/--no-quantile",
+    default=None,
+    help="Quantile-normalise expression.  [default: arrays of 500 features or more]",
+)
 forest = combined(
     click.option("--trees", "n_trees", type=COUNT, default=500, help="Trees in each forest."),
     click.option("--min-node-size", type=COUNT, default=1, help="A node of this many rows, or fewer, is a leaf."),

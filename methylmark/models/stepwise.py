@@ -40,6 +40,10 @@ class Signature:
         """The scores of samples x all features."""
         return case_scores(self.model, np.asarray(X[:, self.columns], dtype=np.float64))
 
+    def fold(self, matrix: FeatureMatrix, test: np.ndarray) -> Fold:
+        """The scores of some samples of a matrix, with the threshold."""
+        return Fold(test, case_scores(self.model, matrix.take(self.columns)[test]), self.threshold)
+
 
 class StepwiseForest(BinaryClassifier):
     """Rank features, prune them, add them one at a time to a forest, and keep the smallest panel with the best AUC.
@@ -57,6 +61,8 @@ class StepwiseForest(BinaryClassifier):
         With fewer significant features than this, the others are ranked after them, and ``ranked_all_`` is true.
     max_missing
         A feature missing in a larger share of either class is not ranked.
+    gains_only
+        Rank only the features that are higher in cases.
     n_top
         How many features, by falling difference of means, go on to pruning.
     max_correlation
@@ -95,6 +101,7 @@ class StepwiseForest(BinaryClassifier):
         min_log_fc: float = 0.5,
         min_significant: int = 10,
         max_missing: float = 0.25,
+        gains_only: bool = False,
         n_top: int = 1000,
         max_correlation: float | None = None,
         max_features: int = 100,
@@ -118,6 +125,7 @@ class StepwiseForest(BinaryClassifier):
         self.min_log_fc = min_log_fc
         self.min_significant = min_significant
         self.max_missing = max_missing
+        self.gains_only = gains_only
         self.n_top = n_top
         self.max_correlation = max_correlation
         self.max_features = max_features

@@ -1,7 +1,7 @@
 """A matrix made ready for many rankings, so that folds share it instead of copying it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class FeatureMatrix:
 
     values: np.ndarray
     blocks: list[Block]
+    covariates: np.ndarray | None = None  # samples x columns, which the differential test allows for
 
     @classmethod
     def prepare(cls, X: np.ndarray, modality: str | Sequence[str] | np.ndarray = "methylation") -> "FeatureMatrix":
@@ -37,6 +38,16 @@ class FeatureMatrix:
             raise InputError(f"There are {len(modality)} modalities for {len(values)} features.")
         columns = {name: np.flatnonzero(np.asarray(modality) == name) for name in dict.fromkeys(modality)}
         return cls(values, [_block(name, members, values[members]) for name, members in columns.items()])
+
+    def with_expression(self, new: dict[str, np.ndarray]) -> "FeatureMatrix":
+        """A copy in which some expression modalities have other values, given as samples x features."""
+        values, blocks = self.values.copy(), []
+        for block in self.blocks:
+            if block.modality in new:
+                values[block.columns] = new[block.modality].T
+                block = _block(block.modality, block.columns, values[block.columns])
+            blocks.append(block)
+        return replace(self, values=values, blocks=blocks)
 
     def take(self, columns: np.ndarray) -> np.ndarray:
         """Some features, as samples x features."""

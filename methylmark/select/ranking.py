@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,7 @@ from methylmark.select.matrix import Block, FeatureMatrix
 from methylmark.select.pruning import KEPT, NOT_REACHED, Pruning, prune
 from methylmark.select.sizes import impute_split
 from methylmark.stats.fdr import benjamini_hochberg
-from methylmark.stats.moderated import ModeratedT, moderate_groups
-from methylmark.stats.moments import compare_groups
+from methylmark.stats.moderated import ModeratedT, compare, moderate
 
 _MAX_CORRELATION = {"methylation": 0.9, "mrna": 0.7, "mirna": 0.7}
 
@@ -28,6 +28,7 @@ class RankingRules:
     max_correlation: float | None = None
     min_significant: int = 10
     max_missing: float = 0.25
+    gains_only: bool = False
 
     def __post_init__(self) -> None:
         shares = {"fdr": self.fdr, "max_correlation": self.max_correlation or 0, "max_missing": self.max_missing}
@@ -126,14 +127,15 @@ def rank_features(
 
     Beta differences and fold changes do not compare, so each modality is ranked alone and they take turns.
     """
-    by_block = [_test_block(block, y, training_sets, rules, n_jobs) for block in matrix.blocks]
+    by_block = [_test_block(block, y, matrix.covariates, training_sets, rules, n_jobs) for block in matrix.blocks]
 
     def rank(number: int) -> Ranking:
         differentials = [tests[number] for tests in by_block]
         tops = [_top_features(differential, rules.n_top) for differential in differentials]
         if not any(map(len, tops)):
             raise InputError(
-                f"No feature varies and is measured in {1 - rules.max_missing:.0%} of both classes. "
+                f"No feature {'gains methylation' if rules.gains_only else 'varies'} and is measured in "
+                f"{1 - rules.max_missing:.0%} of both classes. "
                 "Remove the samples with most missing values, or raise --max-missing."
             )
         limits = [rules.max_correlation or _MAX_CORRELATION[block.modality] for block in matrix.blocks]
@@ -153,20 +155,26 @@ def _prune_top(
 
 
 def _test_block(
-    block: Block, y: np.ndarray, training_sets: Sequence[np.ndarray], rules: RankingRules, n_jobs: int | None
+    block: Block,
+    y: np.ndarray,
+    covariates: np.ndarray | None,
+    training_sets: Sequence[np.ndarray],
+    rules: RankingRules,
+    n_jobs: int | None,
 ) -> list[Differential]:
-    differences = None
-    if block.tested is not block.values:
-        differences = compare_groups(block.values, y, training_sets, n_jobs=n_jobs).difference
-    groups = compare_groups(block.tested, y, training_sets, n_jobs=n_jobs)
+    contrasts = partial(compare, y=y, training_sets=training_sets, covariates=covariates, n_jobs=n_jobs)
+    differences = None if block.tested is block.values else [found.difference for found in contrasts(block.values)]
+    tested = contrasts(block.tested)
 
     def test(number: int) -> Differential:
-        result = moderate_groups(groups, number)
-        n_controls, n_cases = np.bincount(y[training_sets[number]], minlength=2) * (1 - rules.max_missing)
-        eligible = (groups.n_cases[number] >= n_cases) & (groups.n_controls[number] >= n_controls)
-        eligible &= np.abs(result.t) > 0
-        significant = eligible & result.significant(rules.fdr) & (np.abs(result.effect) > rules.min_log_fc)
+        found = tested[number]
+        result = moderate(found.difference, found.unscaled, found.variance, found.df)
         difference = result.effect if differences is None else differences[number]
+        n_controls, n_cases = np.bincount(y[training_sets[number]], minlength=2) * (1 - rules.max_missing)
+        eligible = (found.n_cases >= n_cases) & (found.n_controls >= n_controls) & (np.abs(result.t) > 0)
+        if rules.gains_only:
+            eligible &= difference > 0
+        significant = eligible & result.significant(rules.fdr) & (np.abs(result.effect) > rules.min_log_fc)
         too_few = int(np.count_nonzero(significant)) < max(rules.min_significant, 1)
         return Differential(block, result, difference, eligible, significant, too_few)
 

@@ -12,6 +12,7 @@ from methylmark.evaluate.splits import Split
 from methylmark.parallel import thread_map, worker_count
 from methylmark.schema import InputError
 from methylmark.select.forest import ForestSettings, forest_scores
+from methylmark.stats.percentiles import column_percentiles
 
 
 def sweep(
@@ -88,13 +89,12 @@ def best_size(aucs: np.ndarray, *, tolerance: float = 0.0) -> int:
 
 def column_medians(X: np.ndarray) -> np.ndarray:
     """The median of each column's observed values; 0 for a column with none."""
-    ordered = np.sort(X, axis=0).astype(float)  # NaN sorts last
-    counts, columns = np.count_nonzero(~np.isnan(X), axis=0), np.arange(X.shape[1])
-    return np.nan_to_num((ordered[(counts - 1) // 2, columns] + ordered[counts // 2, columns]) / 2)
+    return np.nan_to_num(column_percentiles(X, 50))
 
 
 def impute_split(X: np.ndarray, train: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A split's training and test rows, with missing values set to the training medians."""
-    missing = np.isnan(X)
-    filled = np.where(missing, column_medians(X[train]), X) if missing.any() else X
+    gaps = np.flatnonzero(np.isnan(X).any(axis=0))
+    filled = X.copy()
+    filled[:, gaps] = np.where(np.isnan(X[:, gaps]), column_medians(X[np.ix_(train, gaps)]), X[:, gaps])
     return filled[train], filled[test]

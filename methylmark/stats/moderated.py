@@ -1,12 +1,14 @@
 """The empirical Bayes moderated t test (Smyth 2004), on observed values only."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize, special
 
+from methylmark.stats.adjusted import compare_adjusted
 from methylmark.stats.fdr import benjamini_hochberg
-from methylmark.stats.moments import TwoGroups, compare_groups
+from methylmark.stats.moments import Contrast, compare_groups
 
 
 @dataclass(frozen=True)
@@ -55,21 +57,29 @@ class ModeratedT:
         return np.minimum(residual_df + self.prior_df, self.residual_df.sum())
 
 
-def moderated_t(X: np.ndarray, y: np.ndarray) -> ModeratedT:
+def moderated_t(X: np.ndarray, y: np.ndarray, *, covariates: np.ndarray | None = None) -> ModeratedT:
     """Test each column of `X` (samples x features, NaN for missing) between cases (``y == 1``) and controls.
 
-    The result is that of limma's ``eBayes(lmFit(...))``.
+    `covariates` is samples x numeric columns. The result is that of limma's ``eBayes(lmFit(...))``.
     """
-    values = np.asarray(X, dtype=float).T
-    return moderate_groups(compare_groups(values, np.asarray(y, dtype=int), [np.arange(len(y))]), 0)
+    values, y = np.asarray(X, dtype=float).T, np.asarray(y, dtype=int)
+    found = compare(values, y, [np.arange(len(y))], covariates=covariates)[0]
+    return moderate(found.difference, found.unscaled, found.variance, found.df)
 
 
-def moderate_groups(groups: TwoGroups, training_set: int) -> ModeratedT:
-    """The moderated test of one training set of a two-group comparison."""
-    n0, n1, difference, variance = (statistic[training_set] for statistic in groups)
-    with np.errstate(divide="ignore"):
-        unscaled = 1 / n0 + 1 / n1
-    return moderate(difference, unscaled, variance, np.maximum(n0 - 1, 0) + np.maximum(n1 - 1, 0))
+def compare(
+    values: np.ndarray,
+    y: np.ndarray,
+    training_sets: Sequence[np.ndarray],
+    *,
+    covariates: np.ndarray | None,
+    n_jobs: int | None = 1,
+) -> list[Contrast]:
+    """Compare cases with controls in each training set, allowing for any covariates. `values` is features x samples."""
+    if covariates is None:
+        return compare_groups(values, y, training_sets, n_jobs=n_jobs)
+    covariates = np.asarray(covariates, dtype=float).reshape(len(y), -1)
+    return compare_adjusted(values, y, covariates, training_sets, n_jobs=n_jobs)
 
 
 def moderate(effect: np.ndarray, unscaled: np.ndarray, variance: np.ndarray, df: np.ndarray) -> ModeratedT:

@@ -12,47 +12,46 @@ _TILE = 128  # features whose sums stay in the processor's cache together
 _TASK = 128 * _TILE
 
 
-class TwoGroups(NamedTuple):
-    """Statistics of the observed values; each array is training sets x features."""
+class Contrast(NamedTuple):
+    """Cases against controls, on each feature's observed values."""
 
     n_controls: np.ndarray
     n_cases: np.ndarray
     difference: np.ndarray  # case mean less control mean
-    variance: np.ndarray  # pooled within the classes
+    unscaled: np.ndarray  # the variance of the difference, over `variance`
+    variance: np.ndarray  # of the residuals
+    df: np.ndarray
+
+    @classmethod
+    def empty(cls, *shape: int) -> "Contrast":
+        """Room for a kernel's results."""
+        return cls(*(np.empty(shape, dtype) for dtype in (np.int32, np.int32, float, float, float, np.int32)))
 
 
 def compare_groups(
     values: np.ndarray, y: np.ndarray, training_sets: Sequence[np.ndarray], *, n_jobs: int | None = 1
-) -> TwoGroups:
+) -> list[Contrast]:
     """Compare cases with controls in each training set. `values` is features x samples, with NaN for missing."""
     uses = np.array([np.bincount(rows, minlength=len(y)) for rows in training_sets])
     samples = np.flatnonzero(uses.any(axis=0))
     # Samples of one class that always train together form a block, which is summed once for all the sets.
     blocks, block_of = np.unique(np.column_stack([y, uses.T])[samples], axis=0, return_inverse=True)
-    shape = (len(training_sets), len(values))
-    result = TwoGroups(np.empty(shape, np.int32), np.empty(shape, np.int32), np.empty(shape), np.empty(shape))
+    result = Contrast.empty(len(training_sets), len(values))
     values, blocks = np.ascontiguousarray(values), np.ascontiguousarray(blocks, dtype=np.int64)
 
     def fill(start: int) -> None:
         _compare(values, start, min(start + _TASK, len(values)), samples, block_of.ravel(), blocks, *result)
 
     thread_map(fill, range(0, len(values), _TASK), n_jobs)
-    return result
+    return [Contrast(*statistics) for statistics in zip(*result, strict=True)]
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def _compare(
-    values: np.ndarray,
-    start: int,
-    stop: int,
-    samples: np.ndarray,
-    block_of: np.ndarray,
-    blocks: np.ndarray,
-    n_controls: np.ndarray,
-    n_cases: np.ndarray,
-    difference: np.ndarray,
-    variance: np.ndarray,
-) -> None:
+    values: np.ndarray, start: int, stop: int, samples: np.ndarray, block_of: np.ndarray, blocks: np.ndarray,
+    n_controls: np.ndarray, n_cases: np.ndarray, difference: np.ndarray, unscaled: np.ndarray, variance: np.ndarray,
+    df: np.ndarray,
+) -> None:  # fmt: skip
     tile = np.zeros((len(samples), _TILE))
     by_block = np.empty((len(blocks), 3 * _TILE))  # counts, then sums, then sums of squares
     by_class = np.empty((2, 3 * _TILE))
@@ -74,8 +73,9 @@ def _compare(
                 squares = by_class[0, 2 * _TILE + j] + by_class[1, 2 * _TILE + j]
                 residual = squares - sum0 * sum0 / max(n0, 1) - sum1 * sum1 / max(n1, 1)
                 n_controls[s, first + j], n_cases[s, first + j] = n0, n1
-                difference[s, first + j] = sum1 / n1 - sum0 / n0
-                variance[s, first + j] = max(residual, 0.0) / (n0 + n1 - (n0 > 0) - (n1 > 0))
+                difference[s, first + j], unscaled[s, first + j] = sum1 / n1 - sum0 / n0, 1 / n0 + 1 / n1
+                df[s, first + j] = free = n0 + n1 - (n0 > 0) - (n1 > 0)
+                variance[s, first + j] = max(residual, 0.0) / free
 
 
 @numba.njit(inline="always")

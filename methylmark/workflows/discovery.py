@@ -1,6 +1,6 @@
 """From a labelled matrix to a panel, with the whole chain repeated inside outer folds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,18 @@ from anndata import AnnData
 from sklearn.base import clone
 
 from methylmark import schema
-from methylmark.evaluate.cohort import Labels
+from methylmark.evaluate.cohort import Labels, define_cohort
 from methylmark.evaluate.evaluation import Evaluation, Fold, evaluate_folds
 from methylmark.evaluate.metrics import auc
-from methylmark.evaluate.splits import Split, check_splits, outer_splits
+from methylmark.evaluate.splits import Split
 from methylmark.models.stepwise import StepwiseForest
 from methylmark.panel.parts import Region
 from methylmark.panel.site_lists import spans_of
 from methylmark.parallel import progress
-from methylmark.preprocess.features import Annotation
+from methylmark.preprocess.features import Annotation, describe_features
 from methylmark.regions import FeatureMap, GrownRegion
+from methylmark.schema import InputError
+from methylmark.workflows.background import Backgrounds, find_silent
 from methylmark.workflows.discovery_result import Discovery, RegionResult, size_curve
 from methylmark.workflows.omics_cohort import OmicsCohort
 
@@ -32,7 +34,13 @@ def discover(
     group: str | None = None,
     annotation: Annotation | None = None,
     genome: str | None = None,
+    covariates: str | Sequence[str] = (),
+    quantile: bool | None = None,
+    background: Backgrounds | None = None,
+    background_limit: float = 0.1,
+    wide: int | None = None,
     splits: Iterable[Split] | None = None,
+    leave_out: str | None = None,
     n_folds: int = 5,
     n_repeats: int | None = None,
     **settings: Any,
@@ -47,8 +55,19 @@ def discover(
         The column that names each sample's patient. By default a column such as ``patient``, or TCGA barcodes.
     annotation, genome
         Probe positions, and their build if they name none. Without positions there are no regions.
+    covariates
+        Columns of ``obs``, such as age or batch, that the differential test allows for.
+    quantile
+        Whether expression is quantile-normalised. By default, arrays of 500 features or more are.
+    background, background_limit
+        For plasma: matrices of blood and healthy tissues. Only gains of methylation are ranked, at the probes whose
+        95th percentile is below the limit in each of them.
+    wide
+        With a background, also make a signature of this many probes for shallow sequencing.
     splits
         Your own outer splits: pairs of training and test samples, as ids or as positions among the cases and controls.
+    leave_out
+        A column that names each sample's cohort. The outer splits then each leave one cohort out.
     n_folds, n_repeats
         The outer splits otherwise. By default small cohorts get up to 10 repeats, and large ones 2.
     settings
@@ -59,44 +78,56 @@ def discover(
     A `Discovery`, with ``auc``, ``auc_ci``, ``panel`` and the tables behind them. ``save(folder)`` writes them all.
     """
     estimator = configured_estimator(settings)
+    contrast: dict[str, Any] = {"label": label, "case": case, "control": control, "group": group}
+    silence = None
+    if background is not None:
+        features = describe_features(data, annotation, genome=genome)
+        silence = find_silent(features, background, define_cohort(data.obs, **contrast), limit=background_limit)
+        data, annotation = silence.keep(data, features), None
+        estimator.set_params(gains_only=True)
+    elif wide:
+        raise InputError("A wide signature is for plasma, and needs a background: give --background.")
     inputs = OmicsCohort.prepare(
-        data, label=label, case=case, control=control, group=group, annotation=annotation, genome=genome
+        data, **contrast, annotation=annotation, genome=genome, covariates=covariates, quantile=quantile
     )
-    cohort, feature_map = inputs.cohort, FeatureMap.of(inputs.features)
-    if splits is None:
-        splits = outer_splits(cohort, n_folds=n_folds, n_repeats=n_repeats, random_state=estimator.random_state)
-    splits = check_splits(splits, cohort)
-    evaluation, single_evaluation, frequency = _nest(estimator, inputs, feature_map, splits)
+    splits, resampling = inputs.outer_splits(splits, leave_out, n_folds, n_repeats, estimator.random_state)
+    facts = {"label": label, "covariates": covariates, "settings": plain_settings(estimator)}
+    provenance = inputs.provenance(method="stepwise random forest", random_state=estimator.random_state, **facts)
+    return _discover(estimator, inputs, splits, provenance, f"The whole selection was repeated inside {resampling}.")
 
+
+def _discover(
+    estimator: StepwiseForest, inputs: OmicsCohort, splits: list[Split], provenance: dict[str, Any], protocol: str
+) -> Discovery:
+    cohort, feature_map = inputs.cohort, FeatureMap.of(inputs.features)
+    evaluation, single_evaluation, frequency = _nest(estimator, inputs, feature_map, splits)
     fitted = clone(estimator).fit_matrix(inputs.matrix, cohort, feature_map)
-    provenance = inputs.provenance(method="stepwise random forest", label=label, settings=plain_settings(estimator))
     regions = _name_regions(fitted.regions_ or [], inputs.features)
     name = f"{cohort.case} against {cohort.control}"
 
     def described(evaluation: Evaluation) -> dict[str, Any]:
         return provenance | {"evaluation": evaluation.summary()}
 
-    region_results = []
-    for region, members in regions:
+    def on_its_own(region: Region, members: np.ndarray) -> RegionResult:
         signature = fitted.fit_signature(inputs.matrix, cohort, members)
         held_out = [fold._replace(threshold=signature.threshold) for fold in signature.held_out]
         own = evaluate_folds(cohort, held_out, optimistic=True)
         panel = inputs.freeze(signature, name=region.name, provenance=described(own), regions=[(region, members)])
-        region_results.append(RegionResult(panel, own, members))
+        return RegionResult(panel, own, members)
 
     return Discovery(
         title=f"Panel for {name}",
         evaluation=evaluation,
         panel=inputs.freeze(fitted.signature_, name=name, provenance=described(evaluation), regions=regions),
-        protocol=f"The whole selection was repeated inside {len(splits)} outer splits, with each patient on one side.",
-        notes=[*data.uns.get(schema.NOTES, []), *_notes(fitted)],
+        protocol=protocol,
+        notes=[*inputs.data.uns.get(schema.NOTES, []), *_notes(fitted)],
         inputs=inputs,
         feature_map=feature_map,
         estimator=fitted,
         splits=splits,
         single_panel=inputs.freeze(fitted.single_, name=name, provenance=described(single_evaluation)),
         single_evaluation=single_evaluation,
-        region_results=region_results,
+        region_results=[on_its_own(*region) for region in regions],
         selection_frequency=frequency,
         select_once_curve=_select_once(fitted, inputs),
     )
@@ -121,9 +152,10 @@ def _nest(
     folds: dict[str, list[Fold]] = {"selected": [], "in_panel": []}
     counts = {name: np.zeros(len(inputs.features)) for name in folds}
     for train, test in progress(splits, "Outer folds"):
-        model = clone(estimator).fit_matrix(inputs.matrix, inputs.cohort.take(train), feature_map)
+        matrix = inputs.matrix_for(train)
+        model = clone(estimator).fit_matrix(matrix, inputs.cohort.take(train), feature_map)
         for name, signature in (("selected", model.single_), ("in_panel", model.signature_)):
-            folds[name].append(Fold(test, signature.scores(inputs.matrix.values.T)[test], signature.threshold))
+            folds[name].append(signature.fold(matrix, test))
             counts[name][signature.columns] += 1
     frequency = pd.DataFrame(counts, index=inputs.features.index.rename("feature")) / len(splits)
     frequency = frequency[frequency["in_panel"] > 0].sort_values(list(folds), ascending=False, kind="stable")

@@ -1,6 +1,6 @@
 """A labelled omics dataset made ready for fitting, and the freezing of what is fitted on it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,14 +10,22 @@ from anndata import AnnData
 
 from methylmark import schema
 from methylmark.evaluate.cohort import Cohort, Labels, define_cohort
+from methylmark.evaluate.cohort_splits import leave_one_cohort_out
+from methylmark.evaluate.splits import Split, check_splits, outer_splits
 from methylmark.models.stepwise import Signature
 from methylmark.panel.frozen import Panel
 from methylmark.panel.parts import Region, Scorer
 from methylmark.panel.provenance import describe_origin, fingerprints
 from methylmark.panel.site_lists import describe_markers
+from methylmark.panel.steps import Step
+from methylmark.preprocess.covariates import covariate_columns
 from methylmark.preprocess.features import Annotation, describe_features
+from methylmark.preprocess.quantiles import Quantiles
 from methylmark.preprocess.scales import model_values
-from methylmark.select.matrix import FeatureMatrix
+from methylmark.schema import InputError
+from methylmark.select.matrix import Block, FeatureMatrix
+
+FEWEST_FOR_QUANTILES = 500
 
 
 @dataclass(frozen=True)
@@ -27,7 +35,8 @@ class OmicsCohort:
     data: AnnData
     cohort: Cohort
     features: pd.DataFrame
-    matrix: FeatureMatrix
+    matrix: FeatureMatrix  # normalised on all the samples; a fold takes `matrix_for` its own
+    quantiles: dict[str, Quantiles]  # of each modality that is quantile-normalised
 
     @classmethod
     def prepare(
@@ -40,6 +49,8 @@ class OmicsCohort:
         group: str | None = None,
         annotation: Annotation | None = None,
         genome: str | None = None,
+        covariates: str | Sequence[str] = (),
+        quantile: bool | None = None,
     ) -> "OmicsCohort":
         """Pick the samples of a contrast, and describe the features."""
         cohort = define_cohort(data.obs, label=label, case=case, control=control, group=group)
@@ -49,7 +60,37 @@ class OmicsCohort:
             values = np.take(values.T, cohort.rows, axis=1).T
         modalities = features[schema.MODALITY].astype(str).to_numpy()
         matrix = FeatureMatrix.prepare(values, modalities[0] if (modalities == modalities[0]).all() else modalities)
-        return cls(data, replace(cohort, rows=np.arange(len(cohort))), features, matrix)
+        if names := [covariates] if isinstance(covariates, str) else list(covariates):
+            matrix = replace(matrix, covariates=covariate_columns(data.obs.iloc[cohort.rows], names))
+        normalized = [block for block in matrix.blocks if _is_normalized(block, data, quantile)]
+        quantiles = {block.modality: Quantiles.of(block.values.T) for block in normalized}
+        inputs = cls(data, replace(cohort, rows=np.arange(len(cohort))), features, matrix, quantiles)
+        return replace(inputs, matrix=inputs.matrix_for(inputs.cohort.rows))
+
+    @property
+    def obs(self) -> pd.DataFrame:
+        """The sample sheet, in the cohort's order."""
+        return self.data.obs.loc[self.cohort.samples]
+
+    def matrix_for(self, train: np.ndarray) -> FeatureMatrix:
+        """The matrix as a model trained on some samples sees it: any quantile reference is theirs alone."""
+        new = {name: each.normalized(each.reference(train)) for name, each in self.quantiles.items()}
+        return self.matrix.with_expression(new) if new else self.matrix
+
+    def outer_splits(
+        self, own: Iterable[Split] | None, leave_out: str | None, n_folds: int, n_repeats: int | None, random_state: int
+    ) -> tuple[list[Split], str]:
+        """The user's own splits, or those that leave a cohort out, or repeated folds; and a phrase that says which."""
+        if own is not None and leave_out is not None:
+            raise InputError("Give either your own splits or a cohort column to leave out, not both.")
+        if leave_out is not None:
+            origins = self.obs[schema.find_name(leave_out, self.obs.columns, what="sample sheet column")]
+            named = leave_one_cohort_out(self.cohort, origins)
+            return list(named.values()), f"{len(named)} splits that each left one cohort out ({', '.join(named)})"
+        if own is None:
+            own = outer_splits(self.cohort, n_folds=n_folds, n_repeats=n_repeats, random_state=random_state)
+        splits = check_splits(own, self.cohort)
+        return splits, f"{len(splits)} outer splits, with each patient on one side"
 
     def provenance(self, *, method: str, **facts: Any) -> dict[str, Any]:
         """Where a panel fitted here came from, with the fingerprints of the samples and patients that it saw."""
@@ -82,7 +123,9 @@ class OmicsCohort:
         scorers = []
         if hasattr(signature.model, "steps_"):
             kind, specimen = self.data.uns.get(schema.KIND, "array"), self.data.uns.get(schema.SPECIMEN, "tissue")
-            scorers = [Scorer(kind, "omics", signature.model.steps_, signature.threshold, specimen=specimen)]
+            inputs, steps = self._normalizing_steps(columns)
+            steps += signature.model.steps_
+            scorers = [Scorer(kind, "omics", steps, signature.threshold, specimen=specimen, columns=inputs)]
         return Panel(
             name=name,
             case=self.cohort.case,
@@ -92,6 +135,29 @@ class OmicsCohort:
             provenance=provenance,
             scorers=scorers,
         )
+
+    def _normalizing_steps(self, columns: np.ndarray) -> tuple[list[str] | None, list[Step]]:
+        """The features that a new sample needs to be normalised, and the steps from them to the panel's `columns`."""
+        blocks = [b for b in self.matrix.blocks if b.modality in self.quantiles and np.isin(columns, b.columns).any()]
+        if not blocks:
+            return None, []
+        needed = pd.Index(pd.unique(np.concatenate([columns, *(block.columns for block in blocks)])))
+        steps = [
+            Step(
+                "quantile",
+                {"indices": needed.get_indexer(b.columns), "reference": self.quantiles[b.modality].reference()},
+            )
+            for b in blocks
+        ]
+        return list(self.features.index[needed]), [*steps, Step("columns", {"indices": np.arange(len(columns))})]
+
+
+def _is_normalized(block: Block, data: AnnData, quantile: bool | None) -> bool:
+    """By default, expression arrays are. Counts are log-CPM already, and a few chosen genes share no distribution."""
+    if block.modality == "methylation" or quantile is not None:
+        return block.modality != "methylation" and bool(quantile) and len(block.columns) > 1
+    scale = data.var[schema.SCALE].iloc[block.columns[0]] if schema.SCALE in data.var else data.uns.get(schema.SCALE)
+    return scale != "counts" and len(block.columns) >= FEWEST_FOR_QUANTILES
 
 
 def _plain(means: np.ndarray) -> list[float | None]:

@@ -7,14 +7,14 @@ from anndata import AnnData
 
 from methylmark import schema
 from methylmark.evaluate.cohort import Labels
-from methylmark.evaluate.evaluation import Fold, evaluate_folds
-from methylmark.evaluate.splits import outer_splits
+from methylmark.evaluate.evaluation import evaluate_folds
 from methylmark.io.atomic import PathLike
 from methylmark.panel.frozen import Panel
 from methylmark.panel.loading import load_panel
 from methylmark.panel.prediction import locate
 from methylmark.panel.provenance import were_seen
 from methylmark.parallel import progress
+from methylmark.preprocess.features import describe_features
 from methylmark.schema import InputError, some_of
 from methylmark.workflows.discovery import configured_estimator
 from methylmark.workflows.omics_cohort import OmicsCohort
@@ -29,6 +29,8 @@ def refit(
     case: Labels,
     control: Labels,
     group: str | None = None,
+    quantile: bool | None = None,
+    leave_out: str | None = None,
     n_folds: int = 5,
     n_repeats: int | None = None,
     **settings: Any,
@@ -40,20 +42,20 @@ def refit(
     """
     panel, estimator = load_panel(panel), configured_estimator(settings)
     found, absent = _panel_data(panel, data)
-    inputs = OmicsCohort.prepare(found, label=label, case=case, control=control, group=group)
-    cohort, columns = inputs.cohort, np.arange(found.n_vars)
+    inputs = OmicsCohort.prepare(found, label=label, case=case, control=control, group=group, quantile=quantile)
+    cohort, columns = inputs.cohort, np.arange(len(panel.markers) - len(absent))
 
     folds = []
-    splits = outer_splits(cohort, n_folds=n_folds, n_repeats=n_repeats, random_state=estimator.random_state)
+    splits, resampling = inputs.outer_splits(None, leave_out, n_folds, n_repeats, estimator.random_state)
     for train, test in progress(splits, "Cross-validating"):
-        signature = estimator.fit_signature(inputs.matrix, cohort.take(train), columns)
-        folds.append(Fold(test, signature.scores(inputs.matrix.values.T[test]), signature.threshold))
+        matrix = inputs.matrix_for(train)
+        folds.append(estimator.fit_signature(matrix, cohort.take(train), columns).fold(matrix, test))
     selected_on = panel.provenance.get("selected_on", [])
     reused = were_seen(cohort.samples, selected_on) | were_seen(cohort.patients, selected_on)
     evaluation = evaluate_folds(cohort, folds, optimistic=bool(reused.any()))
 
     provenance = inputs.provenance(method="random forest on a given panel", evaluation=evaluation.summary())
-    provenance |= {"source_panel": panel.name, "selected_on": selected_on}
+    provenance |= {"random_state": estimator.random_state, "source_panel": panel.name, "selected_on": selected_on}
     members = {region.name: _members(region.name, panel, found) for region in panel.regions}
     regions = [(region, members[region.name]) for region in panel.regions if len(members[region.name])]
     signature = estimator.fit_signature(inputs.matrix, cohort, columns)
@@ -66,24 +68,29 @@ def refit(
         title=f"Panel {panel.name!r} refitted for {cohort.case} against {cohort.control}",
         evaluation=evaluation,
         panel=inputs.freeze(signature, name=panel.name, provenance=provenance, regions=regions),
-        protocol=f"The features were fixed, and the model was fitted anew in each of {len(splits)} splits.",
+        protocol=f"The features were fixed, and the model was fitted anew in {resampling}.",
         notes=notes,
     )
 
 
 def _panel_data(panel: Panel, data: AnnData) -> tuple[AnnData, list[str]]:
-    """The data's columns for the panel, under the panel's ids and with its positions, and the ids that it lacks."""
+    """The panel's columns, under its ids and with its positions, and the ids that the data lack.
+
+    Any other expression features follow them, since normalising a sample takes them all.
+    """
     columns = locate(data.var, panel.features, panel.markers)
     if (columns < 0).all():
         raise InputError(f"The data have none of the panel's features ({some_of(panel.features)}).")
     markers = [marker for marker, column in zip(panel.markers, columns, strict=True) if column >= 0]
-    found = data[:, columns[columns >= 0]].copy()
-    found.var_names = [marker.id for marker in markers]
+    is_expression = describe_features(data)[schema.MODALITY] != "methylation"
+    others = np.setdiff1d(np.flatnonzero(is_expression), columns)
+    found = data[:, np.r_[columns[columns >= 0], others]].copy()
+    found.var_names = [*(marker.id for marker in markers), *data.var_names[others]]
     for build in {build for marker in markers for build in marker.positions}:
-        chroms, positions = zip(*(marker.positions.get(build, ("", -1)) for marker in markers), strict=True)
-        found.var[schema.chrom_key(build)], found.var[schema.position_key(build)] = chroms, positions
+        sites = [marker.positions.get(build, ("", -1)) for marker in markers] + [("", -1)] * len(others)
+        found.var[schema.chrom_key(build)], found.var[schema.position_key(build)] = zip(*sites, strict=True)
     if any(marker.gene for marker in markers):
-        found.var[schema.GENE] = [marker.gene for marker in markers]
+        found.var[schema.GENE] = [marker.gene for marker in markers] + [""] * len(others)
     return found, [name for name, column in zip(panel.features, columns, strict=True) if column < 0]
 
 

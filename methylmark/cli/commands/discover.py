@@ -15,7 +15,13 @@ from methylmark.cli.options import COUNT, SHARE
 @options.reading
 @options.annotation
 @options.specificity
+@click.option("--covariate", "covariates", multiple=True, help="A column for the differential test to allow for.")
+@options.quantile
+@click.option("--background", multiple=True, type=options.EXISTING, help="For plasma: blood or healthy tissues.")
+@click.option("--background-limit", type=SHARE, default=0.1, help="A probe's 95th percentile there is below this.")
+@click.option("--wide", type=COUNT, help="Also write a signature of this many probes, for shallow sequencing.")
 @options.resampling
+@options.leave_out
 @click.option("--fdr", type=SHARE, default=0.01, help="Significant features have an adjusted p below this.")
 @click.option("--min-log-fc", type=float, default=0.5, help="And an absolute log2 fold change above this.")
 @click.option("--min-significant", type=int, default=10, help="With fewer significant features, rank them all.")

@@ -14,7 +14,9 @@ from methylmark.cli import options
 @options.out_folder
 @options.reading
 @options.specificity
+@options.quantile
 @options.resampling
+@options.leave_out
 @options.forest
 @options.seed
 @options.jobs
