@@ -107,9 +107,15 @@ def _descend(
     for k, j in enumerate(working):
         mean[k], squares[k] = _moments(X, j, curvature, curvatures)
     first_move, whole_pass = residuals * residuals / curvatures, True
+    order, state = np.arange(len(working)), 1
     for number in range(_MAX_PASSES):
         move = 0.0
-        for k, j in enumerate(working):
+        for i in range(len(order)):
+            # A fresh order each pass: on correlated columns, a fixed one needs many times more passes.
+            state = (state * 1664525 + 1013904223) & 0xFFFFFFFF
+            other = i + (state * (len(order) - i) >> 32)
+            k, order[other] = order[other], order[i]
+            order[i], j = k, working[k]
             if (whole_pass or beta[j]) and squares[k]:
                 pull = _dot(X, j, residual) - mean[k] * residuals + squares[k] * beta[j]
                 shrunk = math.copysign(max(abs(pull) - l1 * scale[j], 0.0), pull)
