@@ -10,8 +10,10 @@ from anndata import AnnData
 from methylmark import schema
 from methylmark.genome import UNSTATED, build_name
 from methylmark.io.atomic import PathLike, atomic_path
+from methylmark.panel.choice import choose_scorer, suitable_scorers
 from methylmark.panel.parts import Marker, Region, Scorer
 from methylmark.panel.prediction import predict
+from methylmark.panel.provenance import flag_seen
 from methylmark.panel.weights import encode_array
 from methylmark.schema import InputError
 
@@ -46,27 +48,26 @@ class Panel(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         """The ids of the markers."""
         return [marker.id for marker in self.markers]
 
-    def predict(self, data: AnnData) -> pd.DataFrame:
-        """Score samples: a row each, with ``sample``, ``score``, ``call``, ``reason`` and the scorer's own columns."""
-        scorer = self.scorer_for(data.uns.get(schema.KIND, "array"), data.uns.get(schema.SPECIMEN))
-        return predict(scorer, self.markers, data)
+    def predict(self, data: AnnData, *, specimen: str | None = None, scorer: str | None = None) -> pd.DataFrame:
+        """Score samples: a row each, with ``sample``, ``score``, ``call``, ``reason`` and the scorer's own columns.
+
+        Count files and reads are plasma unless `specimen`, or the data, say otherwise. `scorer` names another method
+        than the default for the data: ``counts`` for reads, or ``svm``.
+        """
+        chosen = choose_scorer(self, data, specimen=specimen, method=scorer)
+        return flag_seen(predict(chosen, self.markers, data), data, self.provenance)
 
     def scorer_for(self, kind: str, specimen: str | None = None) -> Scorer:
         """The scorer for a kind of input, or an error that says what the panel does take."""
-        self.require_fitted()
-        of_kind = [scorer for scorer in self.scorers if scorer.kind == kind]
-        if not of_kind:
-            kinds = " or ".join(dict.fromkeys(scorer.kind for scorer in self.scorers))
-            raise InputError(f"Panel {self.name!r} scores {kinds} data, not {kind} data.")
-        for scorer in of_kind:
-            if specimen is None or scorer.specimen in (None, specimen):
-                return scorer
-        raise InputError(f"Panel {self.name!r} was fitted on {of_kind[0].specimen}, and cannot score {specimen}.")
+        return suitable_scorers(self, kind, specimen)[0]
 
     def require_fitted(self) -> None:
         """Refuse a site list."""
         if not self.scorers:
-            raise InputError(f"Panel {self.name!r} is a list of sites with no model. Fit one with `methylmark refit`.")
+            raise InputError(
+                f"Panel {self.name!r} is a list of sites with no model. Fit one with `methylmark refit` or, for "
+                "plasma, `methylmark calibrate`."
+            )
 
     def sites(self, genome: str) -> pd.DataFrame:
         """The markers that have a position on a build: ``chrom`` and the 0-based ``pos``, indexed by feature."""

@@ -43,3 +43,6 @@ class Scorer(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     specimen: Specimen | None = None  # None takes any
     columns: list[str] | None = None  # the features that the steps take, where they are not the panel's own
     min_observed: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.6  # a sample with a smaller share gets no_call
+    method: str = ""  # the name by which users choose among a panel's scorers
+    form: str | None = None  # of the table that it was fitted on: see `methylmark.panel.forms`
+    calibrated: bool | None = None  # whether a lab's own controls set its threshold; None for a trained model

@@ -6,10 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 import methylmark
 from methylmark import schema
+
+CONTENT = "content"  # a column of ``obs``: a digest of the sample's counts, by which it is known under another name
+
+_USES = {"selected_on": "used in training", "calibrated_on": "used in calibration"}
 
 
 def describe_origin(data: AnnData, *, method: str, **facts: Any) -> dict[str, Any]:
@@ -31,6 +36,18 @@ def fingerprints(ids: Iterable[object]) -> list[str]:
 def were_seen(ids: Iterable[object], seen: Iterable[str]) -> np.ndarray:
     """Which ids are among the fingerprints `seen`."""
     return np.isin(fingerprints(ids), list(seen))
+
+
+def flag_seen(scores: pd.DataFrame, data: AnnData, provenance: dict[str, Any]) -> pd.DataFrame:
+    """The scores with a ``flag`` on each sample that helped to make the panel, and so proves nothing about it."""
+    uses = {flag: provenance[key] for key, flag in _USES.items() if isinstance(provenance.get(key), list)}
+    if not any(uses.values()):
+        return scores
+    known_by = [data.obs_names, *(data.obs[key] for key in (schema.PATIENT, CONTENT) if key in data.obs)]
+    flags = np.full(data.n_obs, "", dtype=object)
+    for flag, seen in uses.items():
+        flags[np.any([were_seen(ids, map(str, seen)) for ids in known_by], axis=0)] = flag
+    return scores.assign(flag=flags)
 
 
 def _source_files(data: AnnData) -> list[Path]:

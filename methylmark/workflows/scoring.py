@@ -1,43 +1,112 @@
 """Scoring new samples with a frozen panel."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeAlias, TypeVar
 
 import pandas as pd
 from anndata import AnnData
 
+from methylmark import schema
 from methylmark.io.atomic import PathLike
 from methylmark.io.samples import require_unique
 from methylmark.panel.frozen import Panel
 from methylmark.panel.loading import load_panel
+from methylmark.parallel import thread_map, worker_count
 from methylmark.plugins import load_member
 from methylmark.schema import InputError
 from methylmark.workflows import readers
 from methylmark.workflows.readers import ReadOptions
 
+T = TypeVar("T")
+Inputs: TypeAlias = AnnData | PathLike | Iterable[PathLike]
 
-def apply(panel: Panel | PathLike, files: AnnData | PathLike | Iterable[PathLike], **options: Any) -> pd.DataFrame:
+FAILED = "failed"  # the key of a result's ``attrs`` that lists the files which were not scored
+
+
+def apply(panel: Panel | PathLike, files: Inputs, *, scorer: str | None = None, **options: Any) -> pd.DataFrame:
     """Score the samples in some files: a row each, with ``sample``, ``score``, ``call`` and ``reason``.
 
-    The `options` are the fields of `ReadOptions`, such as ``genome`` and ``specimen``.
+    A file that cannot be scored gets a ``no_call`` row under its own name, and is listed in ``attrs["failed"]``. If
+    none can be, the first error is raised. `scorer` names another method than the panel's default for the data. The
+    `options` are the fields of `ReadOptions`, such as ``genome`` and ``specimen``.
     """
-    panel, reading = load_panel(panel), ReadOptions(**options)
-    panel.require_fitted()
-    if isinstance(files, AnnData):
-        return panel.predict(files)
-    paths = [Path(path) for path in ([files] if isinstance(files, str | os.PathLike) else files)]
-    scores = pd.concat([panel.predict(read_for(panel, path, reading)) for path in paths])
-    require_unique(scores.index, what="sample id", where="these files")
+    loaded, reading = load_panel(panel), read_options(options)
+    loaded.require_fitted()
+    outcomes = map_inputs(
+        lambda data: loaded.predict(data, specimen=reading.specimen, scorer=scorer), loaded, files, reading
+    )
+    errors = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, InputError)}
+    if len(errors) == len(outcomes):
+        raise next(iter(errors.values()))
+    scored = [table for table in outcomes.values() if isinstance(table, pd.DataFrame)]
+    require_unique(scored[0].index.append([table.index for table in scored[1:]]), what="sample id", where="these files")
+    for name, error in errors.items():
+        schema.log.warning(f"{name} was not scored. {error}")
+    scores = pd.concat([_failed_row(name, errors[name]) if name in errors else t for name, t in outcomes.items()])
+    scores = scores[list(dict.fromkeys([*scored[0].columns, *scores.columns]))]
+    scores.attrs[FAILED] = list(errors)
     return scores
+
+
+def read_options(options: dict[str, Any]) -> ReadOptions:
+    """The options as `ReadOptions`. A misspelt one is refused, with the nearest."""
+    known = [field.name for field in fields(ReadOptions)]
+    return ReadOptions(**{schema.find_name(name, known, what="option"): value for name, value in options.items()})
+
+
+def map_inputs(
+    function: Callable[[AnnData], T], panel: Panel, files: Inputs, options: ReadOptions
+) -> dict[str, T | InputError]:
+    """Read each file for a panel, on all cores, and hand it to `function`: its result, or its error, by path."""
+    if isinstance(files, AnnData):
+        return {"the data": function(files)}
+    paths = list(dict.fromkeys(map(Path, [files] if isinstance(files, str | os.PathLike) else files)))
+    for reader in _readers(panel):
+        if hasattr(reader, "is_companion"):
+            paths = [path for path in paths if not reader.is_companion(path, paths)]
+    if not paths:
+        raise InputError("No files were given.")
+    share = replace(options, n_jobs=max(worker_count(options.n_jobs) // len(paths), 1))
+
+    def attempt(path: Path) -> T | InputError:
+        try:
+            return function(read_for(panel, path, share))
+        except InputError as error:
+            return error
+        except OSError as error:
+            return InputError(f"{error.filename or path}: {error.strerror or error}.")
+
+    return dict(zip(map(str, paths), thread_map(attempt, paths, options.n_jobs), strict=True))
+
+
+def read_all(panel: Panel, files: Inputs, options: ReadOptions) -> list[AnnData]:
+    """Every file, as the panel reads it. A cohort needs them all, so one that fails stops the work."""
+    outcomes = map_inputs(lambda data: data, panel, files, options)
+    for outcome in outcomes.values():
+        if isinstance(outcome, InputError):
+            raise outcome
+    return list(outcomes.values())
 
 
 def read_for(panel: Panel, path: Path, options: ReadOptions) -> AnnData:
     """Read a file with the first of the panel's readers that accepts it."""
-    for name in dict.fromkeys(scorer.reader for scorer in panel.scorers):
-        reader = load_member(readers.__name__, name, what="reader")
+    path.stat()  # so that a missing file is named as missing
+    for reader in _readers(panel):
         if reader.accepts(path):
             return reader.read(path, panel, options)
     kinds = " or ".join(dict.fromkeys(scorer.kind for scorer in panel.scorers))
     raise InputError(f"Panel {panel.name!r} scores {kinds} data, which {path} does not hold.")
+
+
+def _readers(panel: Panel) -> list[ModuleType]:
+    names = dict.fromkeys(scorer.reader for scorer in panel.scorers) or ["omics"]
+    return [load_member(readers.__name__, name, what="reader") for name in names]
+
+
+def _failed_row(name: str, error: InputError) -> pd.DataFrame:
+    row = {"sample": name, "score": float("nan"), "call": schema.NO_CALL, "reason": f"not scored: {error}"}
+    return pd.DataFrame(row, index=[name])

@@ -1,0 +1,38 @@
+"""The form of a methylation table. Tables show neither depth nor specimen, so a fit holds for one form alone."""
+
+import numpy as np
+from anndata import AnnData
+
+from methylmark import schema
+from methylmark.panel.parts import Marker
+from methylmark.preprocess.scales import model_values
+
+TABLE_KINDS = ("array", "qpcr")
+
+_EXACT_SHARE = 0.2  # an array's betas are never exactly 0 or 1; those of a few reads mostly are
+_COLUMNS_SEEN = 2000
+_FEW_READS = ", often exactly 0 or 1"
+
+
+def table_form(data: AnnData, markers: list[Marker]) -> str | None:
+    """Such as ``betas by probe``. Data that are not a methylation table have none."""
+    kind = data.uns.get(schema.KIND, "array")
+    probes = [marker.id for marker in markers if marker.modality == "methylation"]
+    if kind not in TABLE_KINDS or not probes:
+        return None
+    if kind == "qpcr":
+        return "qPCR indices"
+    scale = "M-values" if data.uns.get(schema.SCALE) == "m" else "betas"
+    by_position = schema.builds_in(data.var.columns) and not data.var_names.isin(probes).any()
+    form = f"{scale} by {'position' if by_position or 'folded' in data.var else 'probe'}"
+    return form + _FEW_READS * (scale == "betas" and _often_exact(data))
+
+
+def same_layout(form: str | None, other: str | None) -> bool:
+    """Whether two forms agree in scale and keys. One clean sample's exact zeros do not make it another form."""
+    return str(form).removesuffix(_FEW_READS) == str(other).removesuffix(_FEW_READS)
+
+
+def _often_exact(data: AnnData) -> bool:
+    values = model_values(data, np.arange(0, data.n_vars, max(data.n_vars // _COLUMNS_SEEN, 1)))
+    return bool(((values == 0) | (values == 1)).sum() > _EXACT_SHARE * (~np.isnan(values)).sum())
