@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import check_is_fitted
@@ -13,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from methylmark.evaluate.cohort import Cohort
 from methylmark.evaluate.evaluation import Fold
 from methylmark.evaluate.metrics import auc
-from methylmark.evaluate.nesting import case_scores, fit_copy, threshold_from_folds
+from methylmark.evaluate.nesting import case_scores, threshold_from_folds
 from methylmark.evaluate.splits import Split, rotating_splits
 from methylmark.models.forest import RandomForest
 from methylmark.models.frozen import BinaryClassifier
@@ -24,6 +25,7 @@ from methylmark.schema import InputError
 from methylmark.select.forest import ForestSettings
 from methylmark.select.matrix import FeatureMatrix
 from methylmark.select.ranking import Ranking, RankingRules, rank_features
+from methylmark.select.rebalancing import rebalanced
 from methylmark.select.sizes import best_size, impute_split, score_sizes
 
 
@@ -75,6 +77,8 @@ class StepwiseForest(BinaryClassifier):
         The forest.
     classifier
         Any scikit-learn classifier, to sweep in place of the forest.
+    rebalance
+        ``under``, ``over`` or ``smote`` evens out the classes of each model's training rows.
     tolerance
         The panel is the smallest whose mean AUC is within this of the best.
     specificity
@@ -111,6 +115,7 @@ class StepwiseForest(BinaryClassifier):
         n_trees: int = 500,
         min_node_size: int = 1,
         classifier: Any = None,
+        rebalance: str = "none",
         tolerance: float = 0.0,
         specificity: float | None = None,
         positions: pd.DataFrame | None = None,
@@ -135,6 +140,7 @@ class StepwiseForest(BinaryClassifier):
         self.n_trees = n_trees
         self.min_node_size = min_node_size
         self.classifier = classifier
+        self.rebalance = rebalance
         self.tolerance = tolerance
         self.specificity = specificity
         self.positions = positions
@@ -152,13 +158,21 @@ class StepwiseForest(BinaryClassifier):
         feature_map = None if self.positions is None else FeatureMap.of(self.positions)
         return self.fit_matrix(FeatureMatrix.prepare(X, self.modality), Cohort.from_labels(y, groups), feature_map)
 
-    def fit_matrix(self, matrix: FeatureMatrix, cohort: Cohort, feature_map: FeatureMap | None = None) -> Self:
-        """`fit` on the samples ``cohort.rows`` of a prepared matrix, which many folds can share without a copy."""
+    def fit_matrix(
+        self,
+        matrix: FeatureMatrix,
+        cohort: Cohort,
+        feature_map: FeatureMap | None = None,
+        *,
+        rankings: list[Ranking] | None = None,
+    ) -> Self:
+        """`fit` on the samples ``cohort.rows`` of a prepared matrix, which many folds can share without a copy.
+
+        Estimators that differ only in their models can share the `rankings` that `rank` gives.
+        """
         if self.max_features < 1 or self.tolerance < 0:
             raise InputError("The largest panel must be 1 or more, and the tolerance 0 or more.")
-        splits = self.sweep_splits(cohort)
-        training_sets = [cohort.rows, *(cohort.rows[train] for train, _ in splits)]
-        rankings = self._rank(matrix, cohort, training_sets)
+        splits, rankings = self.sweep_splits(cohort), rankings or self.rank(matrix, cohort)
         self.ranking_ = rankings[0]
         self.ranked_all_ = self.ranking_.ranked_all
 
@@ -173,7 +187,7 @@ class StepwiseForest(BinaryClassifier):
 
         self.regions_ = None
         if feature_map is not None:
-            sets = zip(rankings, panels, training_sets, strict=True)
+            sets = zip(rankings, panels, strict=True)
             grown = thread_map(lambda each: self._grow(matrix, feature_map, *each), sets, self.n_jobs)
             widened = [_with_regions(panel, regions) for panel, regions in zip(panels, grown, strict=True)]
             self.regions_ = grown[0]
@@ -203,10 +217,11 @@ class StepwiseForest(BinaryClassifier):
         every_size: bool = True,
     ) -> list[np.ndarray]:
         """For each split, with its own ranked `columns`: the test scores, sizes x samples."""
-        problems = [
-            (*impute_split(matrix.take(chosen), cohort.rows[train], cohort.rows[test]), cohort.y[train])
-            for (train, test), chosen in zip(splits, columns, strict=True)
-        ]
+        problems = []
+        for (train, test), chosen in zip(splits, columns, strict=True):
+            trained, tested = impute_split(matrix.take(chosen), cohort.rows[train], cohort.rows[test])
+            trained, y = rebalanced(trained, cohort.y[train], self.rebalance, random_state=self.random_state)
+            problems.append((trained, tested, y))
         model = ForestSettings(self.n_trees, self.min_node_size) if self.classifier is None else self.classifier
         return score_sizes(problems, model, random_state=self.random_state, n_jobs=self.n_jobs, every_size=every_size)
 
@@ -250,19 +265,27 @@ class StepwiseForest(BinaryClassifier):
         """The fitted model as steps on all the input's columns. Users' own classifiers have none."""
         return [Step("columns", {"indices": self.signature_.columns}), *self.signature_.model.steps_]
 
-    def _rank(self, matrix: FeatureMatrix, cohort: Cohort, training_sets: list[np.ndarray]) -> list[Ranking]:
+    def rank(self, matrix: FeatureMatrix, cohort: Cohort) -> list[Ranking]:
+        """The ranking on the whole cohort, then those on the training rows of each of the sweep's splits."""
+        training_sets = [cohort.rows, *(cohort.rows[train] for train, _ in self.sweep_splits(cohort))]
         y = np.zeros(matrix.values.shape[1], dtype=int)
         y[cohort.rows] = cohort.y
         rules = RankingRules(**{field.name: getattr(self, field.name) for field in fields(RankingRules)})
         return rank_features(matrix, y, training_sets, rules, n_kept=self.max_features, n_jobs=self.n_jobs)
 
     def _grow(
-        self, matrix: FeatureMatrix, feature_map: FeatureMap, ranking: Ranking, seeds: np.ndarray, rows: np.ndarray
+        self, matrix: FeatureMatrix, feature_map: FeatureMap, ranking: Ranking, seeds: np.ndarray
     ) -> list[GrownRegion]:
         rules = RegionRules(self.region_distance, self.region_correlation, self.region_fdr)
         direction, associated = ranking.associations(rules.fdr)
         return grow_regions(
-            matrix.values, seeds, feature_map, rows=rows, direction=direction, associated=associated, rules=rules
+            matrix.values,
+            seeds,
+            feature_map,
+            rows=ranking.rows,
+            direction=direction,
+            associated=associated,
+            rules=rules,
         )
 
     def _sign(
@@ -275,7 +298,9 @@ class StepwiseForest(BinaryClassifier):
             model = make_pipeline(SimpleImputer(strategy="median", keep_empty_features=True), self.classifier)
         held_out = [Fold(test, tested, np.nan) for (_, test), tested in zip(splits, scores, strict=True)]
         threshold = threshold_from_folds(cohort.y, held_out, specificity=self.specificity)
-        return Signature(columns, fit_copy(model, matrix.take(columns)[cohort.rows], cohort), threshold, held_out)
+        X, _ = impute_split(matrix.take(columns), cohort.rows, cohort.rows[:0])
+        X, y = rebalanced(X, cohort.y, self.rebalance, random_state=self.random_state)
+        return Signature(columns, clone(model).fit(X, y), threshold, held_out)
 
 
 def _with_regions(panel: np.ndarray, regions: list[GrownRegion]) -> np.ndarray:

@@ -23,6 +23,8 @@ _FIELD = (1 << FIELD_BITS) - 1
 
 _UNSCORED, _UNSPLITTABLE = -2.0, -1.0
 
+Span = tuple[int, int]
+
 _inline = numba.njit(inline="always", error_model="numpy")
 
 
@@ -119,12 +121,8 @@ def grow_trees(
     # The nodes that wait never share a row at any one size, which bounds all three stacks.
     row_stack, test_stack = np.empty(n_sizes * n, uint32), np.empty(n_sizes * n_test, uint32)
     waiting = np.empty((n_sizes * n, 9), int64)
-    rows, tests, weights, weight_of = (
-        np.empty(n, uint32),
-        np.empty(n_test, uint32),
-        np.empty(n, int64),
-        np.empty(n, int64),
-    )
+    rows, tests = np.empty(n, uint32), np.empty(n_test, uint32)
+    weights, weight_of = np.empty(n, int64), np.empty(n, int64)
     bits, before, ordered = np.zeros((n + 63) // 64, uint64), np.empty((n + 63) // 64, uint64), np.empty(n, int64)
     candidates, gains, cuts = np.empty(n_features, int64), np.empty(n_features), np.empty(n_features, int64)
 
@@ -140,7 +138,7 @@ def grow_trees(
             m += weight_of[row] > 0
         for i in range(n_test):
             test_stack[i] = i
-        _push(waiting, 0, 0, m, 0, n_test, first_size, n_features + 1, weight_of.sum(), _mix(state), tree)
+        _push(waiting, 0, (0, m, 0, n_test, first_size, n_features + 1), weight_of.sum(), _mix(state), tree)
         depth = 1
 
         while depth:
@@ -177,8 +175,9 @@ def grow_trees(
                             break
 
                 if size > run_start and (challenger != winner or size == stop):
+                    columns = (run_start - first_size, size - first_size)
                     if winner < 0:
-                        _leaf(votes, nodes, tests, 0, t, run_start - first_size, size - first_size, total, node)
+                        _leaf(votes, nodes, tests, (0, t), columns, total, node)
                     else:
                         f, first_right = uint64(winner), cut >> FIELD_BITS
                         low, high = sorted_values[f, cut & _FIELD], sorted_values[f, first_right]
@@ -187,11 +186,8 @@ def grow_trees(
                         for i in range(m):
                             goes_left = int64(ranks[f, rows[i]] < first_right)
                             row_stack[uint64(row_middle)] = row_stack[uint64(back)] = rows[i]
-                            row_middle, back, left = (
-                                row_middle + goes_left,
-                                back + goes_left - 1,
-                                left + goes_left * weights[i],
-                            )
+                            row_middle, back = row_middle + goes_left, back + goes_left - 1
+                            left += goes_left * weights[i]
                         test_middle, back = test_top, test_top + t - 1
                         for i in range(t):
                             goes_left = int64(test[f, tests[i]] <= threshold)
@@ -204,33 +200,12 @@ def grow_trees(
                             test_from, test_to = (test_middle, test_top + t) if side else (test_top, test_middle)
                             share = total - left if side else left
                             if _is_leaf(share, min_node_size):
-                                _leaf(
-                                    votes,
-                                    nodes,
-                                    test_stack,
-                                    test_from,
-                                    test_to,
-                                    run_start - first_size,
-                                    size - first_size,
-                                    share,
-                                    n_nodes,
-                                )
+                                _leaf(votes, nodes, test_stack, (test_from, test_to), columns, share, n_nodes)
                             elif recording or test_to > test_from:
                                 # A node's seed comes from its parent, so skipping one changes no other.
                                 seed = _mix(state ^ uint64(2 * run_start + side))
-                                _push(
-                                    waiting,
-                                    depth,
-                                    row_from,
-                                    row_to,
-                                    test_from,
-                                    test_to,
-                                    run_start,
-                                    size,
-                                    share,
-                                    seed,
-                                    n_nodes,
-                                )
+                                spans = (row_from, row_to, test_from, test_to, run_start, size)
+                                _push(waiting, depth, spans, share, seed, n_nodes)
                                 depth += 1
                             n_nodes += 1
                         row_top, test_top = row_top + m, test_top + t
@@ -251,11 +226,8 @@ def grow_trees(
                     if 0 < n_candidates < mtry[size]:
                         state, feature = _draw_new(state, size, candidates, n_candidates)
                         state, slot = _draw(state, n_candidates + 1)
-                        candidates[n_candidates], gains[n_candidates], cuts[n_candidates] = (
-                            candidates[slot],
-                            gains[slot],
-                            cuts[slot],
-                        )
+                        candidates[n_candidates] = candidates[slot]
+                        gains[n_candidates], cuts[n_candidates] = gains[slot], cuts[slot]
                         candidates[slot], gains[slot], changed = feature, _UNSCORED, True
                         n_candidates += 1
     return n_nodes
@@ -269,24 +241,21 @@ def _is_leaf(total: int, min_node_size: int) -> bool:
 
 @_inline
 def _leaf(
-    votes: np.ndarray, nodes: np.ndarray, tests: np.ndarray, start: int, stop: int, first_column: int,
-    stop_column: int, total: int, node: int,
-) -> None:  # fmt: skip
-    """Give a leaf's share of cases to its test rows, over its range of sizes."""
+    votes: np.ndarray, nodes: np.ndarray, tests: np.ndarray, part: Span, columns: Span, total: int, node: int
+) -> None:
+    """Give a leaf's share of cases to its `part` of the test rows, over its range of sizes."""
     share = (total >> FIELD_BITS) / (total & _FIELD)
     vote = int64(share * VOTE_UNIT)
-    for i in range(start, stop):
-        votes[tests[uint64(i)], uint64(first_column)] += vote
-        votes[tests[uint64(i)], uint64(stop_column)] -= vote
+    for i in range(part[0], part[1]):
+        votes[tests[uint64(i)], uint64(columns[0])] += vote
+        votes[tests[uint64(i)], uint64(columns[1])] -= vote
     if len(nodes):
         nodes[node, 0], nodes[node, 1], nodes[node, 2] = -1, 0, share
 
 
 @_inline
-def _push(
-    waiting: np.ndarray, depth: int, row_from: int, row_to: int, test_from: int, test_to: int, size_from: int,
-    size_to: int, total: int, seed: Any, node: int,
-) -> None:  # fmt: skip
-    waiting[depth, 0], waiting[depth, 1], waiting[depth, 2], waiting[depth, 3] = row_from, row_to, test_from, test_to
-    waiting[depth, 4], waiting[depth, 5], waiting[depth, 6] = size_from, size_to, total
-    waiting[depth, 7], waiting[depth, 8] = int64(seed), node
+def _push(waiting: np.ndarray, depth: int, spans: tuple[int, ...], total: int, seed: Any, node: int) -> None:
+    """Queue a node. `spans` is where its rows, its test rows and its sizes start and stop."""
+    waiting[depth, 0], waiting[depth, 1], waiting[depth, 2] = spans[0], spans[1], spans[2]
+    waiting[depth, 3], waiting[depth, 4], waiting[depth, 5] = spans[3], spans[4], spans[5]
+    waiting[depth, 6], waiting[depth, 7], waiting[depth, 8] = total, int64(seed), node

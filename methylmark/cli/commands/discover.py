@@ -34,6 +34,7 @@ from methylmark.cli.options import COUNT, SHARE
 @click.option("--sweep-folds", type=COUNT, default=10, help="Folds that those splits are made of.")
 @click.option("--sweep-test-folds", type=COUNT, default=3, help="How many of them each split tests on.")
 @options.forest
+@click.option("--rebalance", type=click.Choice(["none", "under", "over", "smote"]), help="Even out training classes.")
 @click.option("--region-distance", type=int, default=1000, help="A neighbour joins a CpG within this many bases,")
 @click.option("--region-correlation", type=SHARE, default=0.5, help="from this Spearman correlation,")
 @click.option("--region-fdr", type=SHARE, default=0.05, help="and below this adjusted p.")
