@@ -18,6 +18,22 @@ SECONDARY, QC_FAILED, DUPLICATE, SUPPLEMENTARY = (1 << bit for bit in range(8, 1
 # Flags, places, mapping quality, CIGAR and mates. A CRAM decodes these without its reference, and much faster.
 POSITIONS_ONLY = "required_fields=0x1fe"
 
+SIMULATED_COMMENT = "Simulated by methylmark: these reads come from no patient."  # in a header
+
+_HUMAN = [f"chr{name}" for name in (*range(1, 23), "X", "Y")]
+_HUMAN_LENGTHS = {
+    "hg19": (
+        249250621, 243199373, 198022430, 191154276, 180915260, 171115067, 159138663, 146364022,
+        141213431, 135534747, 135006516, 133851895, 115169878, 107349540, 102531392, 90354753,
+        81195210, 78077248, 59128983, 63025520, 48129895, 51304566, 155270560, 59373566,
+    ),
+    "hg38": (
+        248956422, 242193529, 198295559, 190214555, 181538259, 170805979, 159345973, 145138636,
+        138394717, 133797422, 135086622, 133275309, 114364328, 107043718, 101991189, 90338345,
+        83257441, 80373285, 58617616, 64444167, 46709983, 50818468, 156040895, 57227415,
+    ),
+}  # fmt: skip
+
 
 def is_alignment(path: PathLike) -> bool:
     """Whether a file is named as aligned reads are."""
@@ -69,6 +85,14 @@ def contigs(alignments: Any) -> dict[str, str]:
     return {chromosome_name(name): name for name in alignments.references}
 
 
+def build_of(lengths: Mapping[str, int]) -> str | None:
+    """``hg19`` or ``hg38``, if one of these chromosomes has its length in that build."""
+    stated = {(chromosome_name(name), length) for name, length in lengths.items()}
+    return next(
+        (build for build, known in _HUMAN_LENGTHS.items() if stated & set(zip(_HUMAN, known, strict=True))), None
+    )
+
+
 def check_lengths(path: PathLike, alignments: Any, lengths: Mapping[str, int]) -> None:
     """Refuse a reference that the file's header rules out.
 
@@ -79,6 +103,9 @@ def check_lengths(path: PathLike, alignments: Any, lengths: Mapping[str, int]) -
     shared = [name for name in stated if name in lengths]
     if not shared:
         raise mismatch(path, f"the reads are on {some_of(stated, 3)}, and the reference has {some_of(lengths, 3)}")
+    theirs, ours = build_of(stated), build_of(lengths)
+    if theirs and ours and theirs != ours:
+        raise mismatch(path, f"the reads are on {theirs}, and the reference is {ours}")
     for name in shared:
         if name != "chrM" and lengths[name] > stated[name]:
             raise mismatch(path, f"{name} has {stated[name]:,} bases there, and {lengths[name]:,} in the reference")

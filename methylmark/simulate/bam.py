@@ -14,8 +14,6 @@ from methylmark.io import alignments as flags
 from methylmark.io.atomic import PathLike, atomic_path
 from methylmark.plugins import require
 
-SIMULATED_COMMENT = "Simulated by methylmark: these reads come from no patient."
-
 _FIXED = np.dtype(
     [("size", "<i4"), ("chrom", "<i4"), ("start", "<i4"), ("name_length", "u1"), ("mapq", "u1"), ("bin", "<u2"),
      ("n_cigar", "<u2"), ("flag", "<u2"), ("length", "<i4"), ("mate_chrom", "<i4"), ("mate_start", "<i4"),
@@ -108,7 +106,7 @@ def write_bam(
 def _header(chromosomes: Mapping[str, int], is_sorted: bool) -> bytes:
     lines = [f"@HD\tVN:1.6\tSO:{'coordinate' if is_sorted else 'unsorted'}"]
     lines += [f"@SQ\tSN:{name}\tLN:{length}" for name, length in chromosomes.items()]
-    text = "\n".join([*lines, f"@CO\t{SIMULATED_COMMENT}\n"]).encode()
+    text = "\n".join([*lines, f"@CO\t{flags.SIMULATED_COMMENT}\n"]).encode()
     entries = [struct.pack(f"<i{len(n) + 1}si", len(n) + 1, n.encode(), size) for n, size in chromosomes.items()]
     return b"".join([b"BAM\1", struct.pack("<i", len(text)), text, struct.pack("<i", len(entries)), *entries])
 

@@ -1,0 +1,184 @@
+"""Files of plasma reads to one AnnData of fragment features."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from methylmark import schema
+from methylmark.fragments import tracks
+from methylmark.fragments.bins import Bins
+from methylmark.fragments.depth import DEPTH_BIN, Depth
+from methylmark.fragments.ends import Lengths, Motifs
+from methylmark.fragments.footprints import Footprints
+from methylmark.fragments.quality import QC_PASS, QC_REASON, Gates, rates
+from methylmark.fragments.ratios import Ratios
+from methylmark.fragments.scan import DROPPED, Tally, scan_file
+from methylmark.fragments.settings import FAILED, FAMILY, GATES, SCAN, ScanSettings
+from methylmark.genome import build_name
+from methylmark.io.atomic import PathLike
+from methylmark.io.batch import Batch, file_stamp, run_batch, sample_paths
+from methylmark.io.h5ad import write_h5ad
+from methylmark.io.packed_genome import PackedGenome, load_genome
+from methylmark.io.samples import Samples, join_samples
+from methylmark.schema import InputError, add_note, some_of
+
+_TOTALS = ("fragments", *DROPPED, "reads", "mapped", "duplicates", "points", "covered_points", "simulated")
+
+
+class Family(Tally, Protocol):
+    """A tally that gives features."""
+
+    @property
+    def var(self) -> pd.DataFrame:
+        """A row per feature."""
+
+    def values(self, counts: np.ndarray, n_fragments: int) -> np.ndarray:
+        """One sample's features."""
+
+
+class Extra(Tally, Protocol):
+    """A tally that rides on the scan, and keeps its results in its own way."""
+
+    key: str  # changes when its settings do, so that a batch is not resumed wrongly
+
+    def store(self, data: AnnData, counts: Iterator[np.ndarray]) -> None:
+        """Keep the counts, which come from disk one sample at a time, in the order of the data."""
+
+
+Extras = Sequence[Callable[[PackedGenome], Extra]]
+
+
+def extract(
+    files: PathLike | Iterable[PathLike],
+    *,
+    reference: PathLike,
+    genome: str | None = None,
+    tss: PathLike | None = None,
+    blacklist: PathLike | None = None,
+    housekeeping: PathLike | None = None,
+    silent: PathLike | None = None,
+    min_mapq: int = 30,
+    min_mapping_rate: float = 0.9,
+    max_duplicate_rate: float = 0.25,
+    min_coverage: float = 0.5,
+    samples: Samples | None = None,
+    out: PathLike | None = None,
+    extras: Extras = (),
+    n_jobs: int | None = -1,
+) -> AnnData:
+    """Read each BAM, CRAM or fragment BED file once, for all its fragment features.
+
+    Parameters
+    ----------
+    reference
+        The genome that the reads were aligned to, as FASTA or 2bit.
+    genome
+        ``hg19`` or ``hg38``, to download the tracks that are not given as files.
+    tss, blacklist, housekeeping, silent
+        Transcription start sites, regions to leave out, and two lists of genes that get no footprint.
+    min_mapping_rate, max_duplicate_rate, min_coverage
+        The quality gates. A sample that fails keeps its features, and is marked in ``obs["qc_pass"]``.
+    out
+        The ``.h5ad`` file to write. With it, a batch that was killed or had bad files resumes where it stopped.
+
+    Returns
+    -------
+    Samples x features, with each feature's family in ``var`` and each sample's counts and rates in ``obs``.
+    A file that cannot be read is left out, and ``uns["failed_files"]`` says why.
+    """
+    paths, build = sample_paths(files), build_name(genome) if genome else None
+    gates = Gates(min_mapping_rate, max_duplicate_rate, min_coverage).checked()
+    if out and Path(out).suffix != ".h5ad":
+        raise InputError(f"The features are written as AnnData, so {out} must end in .h5ad.")
+    if samples is not None:  # a fault in the sheet should not wait for hours of scanning
+        join_samples(AnnData(obs=pd.DataFrame(index=list(paths))), samples)
+    found = tracks.read_tracks(build, tss=tss, blacklist=blacklist, housekeeping=housekeeping, silent=silent)
+    packed = load_genome(reference)
+    settings = tracks.settings_for(packed, found, build=build, min_mapq=min_mapq)
+    scanner = Scanner(packed, reference, settings, extras)
+    with run_batch(paths, scanner.scan, key=scanner.key, out=out, n_jobs=n_jobs) as batch:
+        data = scanner.assemble(batch, gates)
+        if build:
+            data.uns[schema.GENOME] = build
+        _add_notes(data, batch.failed)
+        if samples is not None:
+            data = join_samples(data, samples)
+        if out:
+            write_h5ad(data, out)
+    return data
+
+
+class Scanner:
+    """The tallies for one genome and one set of settings."""
+
+    def __init__(self, genome: PackedGenome, reference: PathLike, settings: ScanSettings, extras: Extras = ()) -> None:
+        self.genome, self.reference, self.settings = genome, reference, settings
+        self.blacklist, genes = genome.spans(settings.blacklist_table()), settings.gene_table()
+        self.families: list[Family] = [Lengths(), Ratios(genome, self.blacklist), Motifs(genome)]
+        if len(genes):
+            self.families.append(Footprints(genome, genes[~genes["gene"].isin(settings.without_footprint)]))
+        self.families.append(Depth(Bins(genome, DEPTH_BIN), self.blacklist))
+        self.extras = [make(genome) for make in extras]
+        self.key = ":".join([file_stamp(reference), settings.digest(), *(extra.key for extra in self.extras)])
+
+    def scan(self, path: Path, n_jobs: int) -> dict[str, np.ndarray]:
+        """One file's counts and totals."""
+        counts, totals = scan_file(
+            path,
+            self.genome,
+            [*self.families, *self.extras],
+            min_mapq=self.settings.min_mapq,
+            blacklist=self.blacklist,
+            reference=self.reference,
+            n_jobs=n_jobs,
+        )
+        return counts | {"totals": np.array([totals[name] for name in _TOTALS])}
+
+    def assemble(self, batch: Batch, gates: Gates) -> AnnData:
+        """The features of a batch's samples."""
+        var = pd.concat([family.var for family in self.families])
+        X, rows = np.empty((len(batch.saved), len(var)), np.float32), []
+        raw: dict[str, list[np.ndarray]] = {"length": [], "motif": []}
+        for i, counts in enumerate(batch.results("totals", *(family.name for family in self.families))):
+            totals = Counter(dict(zip(_TOTALS, counts["totals"].tolist(), strict=True)))
+            X[i] = np.concatenate([each.values(counts[each.name], totals["fragments"]) for each in self.families])
+            median = np.cumsum(counts["length"]).searchsorted(totals["fragments"] / 2) + 1
+            rows.append({"median_length": median} | rates(totals) | totals)
+            for name, kept in raw.items():
+                kept.append(counts[name])
+        obs = pd.DataFrame(rows, index=pd.Index(list(batch.saved), name="sample"))
+        simulated, reasons = bool(obs["simulated"].any()), gates.reasons(obs)
+        obs = obs[["fragments", "median_length", "reads", "mapping_rate", "duplicate_rate", "coverage", *DROPPED]]
+        uns = {schema.KIND: "reads", schema.SPECIMEN: "plasma", schema.SIMULATED: simulated}
+        data = AnnData(
+            X,
+            obs=obs.assign(**{QC_PASS: reasons == "", QC_REASON: reasons}),
+            var=_tidy(var),
+            obsm={f"{name}_counts": np.array(kept) for name, kept in raw.items()},
+            uns=uns | {SCAN: self.settings.json(), GATES: gates._asdict(), FAILED: list(batch.failed.values())},
+        )
+        for extra in self.extras:
+            extra.store(data, (counts[name] for name in [extra.name] for counts in batch.results(name)))
+        return data
+
+
+def _tidy(var: pd.DataFrame) -> pd.DataFrame:
+    texts = var.reindex(columns=[FAMILY, "chrom", schema.GENE]).astype(object)
+    texts = texts.where(texts.notna(), "").astype("category")
+    return texts.assign(**{side: var[side].fillna(-1).astype(np.int64) for side in ("start", "end")})
+
+
+def _add_notes(data: AnnData, failed: Mapping[str, str]) -> None:
+    for reason in failed.values():
+        add_note(data, f"Left out: {reason}")
+    for column in ("dropped_unknown_chromosome", "dropped_past_end", "dropped_too_short"):
+        if count := data.obs[column].sum():
+            add_note(data, f"Dropped {count:,} fragments that {DROPPED[column]}.")
+    reasons = data.obs.loc[~data.obs[QC_PASS], QC_REASON]
+    if len(reasons):
+        add_note(data, f"These samples fail the quality gates: {some_of(reasons.index)} (first: {reasons.iloc[0]}).")

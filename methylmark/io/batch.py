@@ -1,0 +1,116 @@
+"""Work on many large files, one sample each: a bad file costs only itself, and a killed batch resumes."""
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import methylmark
+from methylmark.io.atomic import PathLike, atomic_path
+from methylmark.io.samples import require_unique
+from methylmark.parallel import progress, worker_count
+from methylmark.schema import InputError, log
+
+_SUFFIXES = re.compile(r"(\.frags?|\.fragments)?\.(bam|cram|sam|bed|tsv|txt|csv|vcf|wig|frag)(\.b?gz)?$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What became of each file. Results stay on disk until they are asked for."""
+
+    saved: dict[str, Path]  # by sample, in the order given
+    failed: dict[str, str]  # the reason, by sample
+
+    def results(self, *names: str) -> Iterator[dict[str, np.ndarray]]:
+        """Each saved sample's arrays in turn: those named, or all."""
+        for path in self.saved.values():
+            with np.load(path) as arrays:
+                yield {name: arrays[name] for name in names or arrays.files}
+
+
+def sample_name(path: PathLike) -> str:
+    """A file's name without the suffixes of its format."""
+    return _SUFFIXES.sub("", Path(path).name) or Path(path).name
+
+
+def sample_paths(files: PathLike | Iterable[PathLike]) -> dict[str, Path]:
+    """One file or several, by sample name."""
+    paths = [Path(path) for path in ([files] if isinstance(files, str | os.PathLike) else files)]
+    if not paths:
+        raise InputError("No files were given.")
+    require_unique([sample_name(path) for path in paths], what="sample name", where="the names of these files")
+    return {sample_name(path): path for path in paths}
+
+
+def file_stamp(path: PathLike) -> str:
+    """Text that changes when a file does."""
+    status = Path(path).stat()
+    return f"{Path(path).resolve()}:{status.st_size}:{status.st_mtime_ns}"
+
+
+@contextlib.contextmanager
+def run_batch(
+    paths: Mapping[str, Path],
+    work: Callable[[Path, int], Mapping[str, np.ndarray]],
+    *,
+    key: str,
+    out: PathLike | None,
+    n_jobs: int | None,
+) -> Iterator[Batch]:
+    """Run ``work(path, n_jobs)`` for each sample on threads, and keep each result at once, in ``<out>.parts``.
+
+    A result is reused while its file and `key`, which stands for the settings, are unchanged. The folder goes once
+    the block has finished and no file failed. If every file fails, that is an error.
+    """
+    workers = worker_count(n_jobs)
+    with contextlib.ExitStack() as stack:
+        folder = Path(f"{out}.parts" if out else stack.enter_context(tempfile.TemporaryDirectory(prefix="methylmark-")))
+        resumed = []
+
+        def attempt(path: Path) -> Path | str:
+            try:
+                stamp = f"{methylmark.__version__}:{key}:{file_stamp(path)}"
+                part = folder / f"{hashlib.sha256(os.fsencode(stamp)).hexdigest()[:32]}.npz"
+                if part.exists():
+                    resumed.append(path)
+                    return part
+                arrays = work(path, max(workers // len(paths), 1))
+            except InputError as error:
+                return str(error)
+            except OSError as error:
+                return f"{path}: {error.strerror or error}."
+            with atomic_path(part) as scratch:
+                np.savez(scratch, **arrays)
+            return part
+
+        with ThreadPoolExecutor(min(workers, len(paths))) as pool:
+            outcomes = list(progress(pool.map(attempt, paths.values()), "Reading files", total=len(paths)))
+        batch = Batch(
+            saved={name: found for name, found in zip(paths, outcomes, strict=True) if isinstance(found, Path)},
+            failed={name: found for name, found in zip(paths, outcomes, strict=True) if isinstance(found, str)},
+        )
+        if not batch.saved:
+            raise InputError("\n".join(list(batch.failed.values())[:10]))
+        if resumed:
+            log.warning(f"Resumed: {len(resumed)} of {len(paths)} files were already done.")
+        yield batch
+        if out and not batch.failed:
+            _remove_parts(folder)
+
+
+def _remove_parts(folder: Path) -> None:
+    """Only what a batch writes is removed, in case the folder holds something else."""
+    for part in folder.glob(f"{'[0-9a-f]' * 32}.npz"):
+        part.unlink()
+    for scratch in folder.glob(".methylmark-partial-*"):
+        shutil.rmtree(scratch)
+    with contextlib.suppress(OSError):
+        folder.rmdir()

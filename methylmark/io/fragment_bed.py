@@ -1,0 +1,73 @@
+"""Fragment BED files: a chromosome, a 0-based start and an end on each line, and perhaps a mapping quality."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from methylmark.io.atomic import PathLike
+from methylmark.io.text import MAX_LINE_BYTES, head_lines, open_bytes
+from methylmark.schema import InputError
+
+_ROW = re.compile(r'"?[^#\s,;"][^\s,;"]*"?([\t,; ])"?\d+"?\1"?\d+"?(\1|\s*$)')
+_STRANDS = ("+", "-", ".")
+_PIECE = 1 << 23
+
+
+class BedChunk(NamedTuple):
+    """Some lines. `chrom` indexes `names`."""
+
+    names: list[str]
+    chrom: np.ndarray
+    start: np.ndarray
+    end: np.ndarray
+    mapq: np.ndarray | None
+
+
+def is_fragment_bed(path: PathLike) -> bool:
+    """Whether a text file's first rows are those of a BED file."""
+    return any(_ROW.match(line) for line in head_lines(path)[:20])
+
+
+def fragment_chunks(path: PathLike) -> Iterator[BedChunk]:
+    """Read a plain or compressed file in bounded pieces.
+
+    The mapping quality is the number before the strand: column 4 in FinaleDB's files, and column 5 in BED6. A score
+    that is 0 all through the first piece is a filler, not a quality.
+    """
+    import polars as pl
+
+    skip, separator, quality = _layout(path)
+    columns = {0: pl.Categorical, 1: pl.Int64, 2: pl.Int64} | ({quality: pl.Float32} if quality else {})
+    schema = {str(i): columns.get(i, pl.String) for i in range(max(columns) + 1)}
+    has_quality = None
+    with open_bytes(path) as stream:
+        for _ in range(skip):
+            stream.readline()
+        while text := stream.read(_PIECE) + stream.readline(MAX_LINE_BYTES):
+            try:
+                rows = pl.read_csv(
+                    text, has_header=False, separator=separator, schema=schema, comment_prefix="#",
+                    truncate_ragged_lines=True, raise_if_empty=False,
+                )  # fmt: skip
+            except pl.exceptions.PolarsError as error:
+                raise InputError(f"{path} is not a fragment BED file: {str(error).splitlines()[0]}.") from error
+            rows = rows.select(map(str, columns)).filter(pl.any_horizontal(pl.all().is_not_null()))
+            if rows.null_count().sum_horizontal().item():
+                raise InputError(f"{path} has a line with too few columns: it may be cut off.")
+            chrom, start, end, *mapq = rows.get_columns()
+            has_quality = bool(mapq and mapq[0].sum()) if has_quality is None else has_quality
+            names = chrom.unique().cast(pl.String).to_list()
+            codes = chrom.cast(pl.Enum(names)).to_physical().to_numpy()
+            yield BedChunk(names, codes, start.to_numpy(), end.to_numpy(), mapq[0].to_numpy() if has_quality else None)
+
+
+def _layout(path: PathLike) -> tuple[int, str, int | None]:
+    """The lines above the first fragment, the separator, and the column of the mapping quality."""
+    for number, line in enumerate(head_lines(path)):
+        if row := _ROW.match(line):
+            cells = [cell.strip('" ') for cell in line.split(row[1])]
+            before_strand = (i for i in (4, 3) if len(cells) > i + 1 and cells[i + 1] in _STRANDS)
+            return number, row[1], next((i for i in before_strand if cells[i].isdecimal()), None)
+    raise InputError(f"{path} is neither BAM, CRAM nor fragment BED (a chromosome, a start and an end on each line).")
