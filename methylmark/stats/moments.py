@@ -52,7 +52,7 @@ def _compare(
     n_controls: np.ndarray, n_cases: np.ndarray, difference: np.ndarray, unscaled: np.ndarray, variance: np.ndarray,
     df: np.ndarray,
 ) -> None:  # fmt: skip
-    tile = np.zeros((len(samples), _TILE))
+    tile = np.zeros((len(samples), _TILE + 8))  # rows a power of two apart would fight over the same cache lines
     by_block = np.empty((len(blocks), 3 * _TILE))  # counts, then sums, then sums of squares
     by_class = np.empty((2, 3 * _TILE))
     for first in range(start, stop, _TILE):
