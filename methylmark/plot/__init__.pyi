@@ -5,4 +5,8 @@ from .accuracy import roc as roc
 from .boxes import marker_boxes as marker_boxes
 from .boxes import score_boxes as score_boxes
 from .heatmap import clustered_heatmap as clustered_heatmap
+from .odds import odds_ratios as odds_ratios
+from .records import code_prevalence as code_prevalence
+from .records import manhattan as manhattan
+from .records import ppv_by_percentile as ppv_by_percentile
 from .region_profile import region_profile as region_profile

@@ -1,0 +1,5 @@
+"""Health records: from a hospital's tables to cohorts, matched controls, a PheWAS and features."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,9 @@
+from .association import compare_counts as compare_counts
+from .association import phewas as phewas
+from .association import scan_codes as scan_codes
+from .cohorts import define_cohorts as define_cohorts
+from .features import feature_matrix as feature_matrix
+from .matching import match_controls as match_controls
+from .reading import read_records as read_records
+from .records import Records as Records
+from .settings import read_study as read_study

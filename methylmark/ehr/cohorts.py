@@ -1,0 +1,136 @@
+"""Who enters each stage and when they are predicted, with a count of whom each rule removed."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from methylmark.ehr import codes, features
+from methylmark.ehr.dates import DAYS_IN_YEAR, NEVER, NO_DAY, day_of, days_in
+from methylmark.ehr.records import Events, Records, Sample
+from methylmark.ehr.settings import CohortRules, PhewasRules
+from methylmark.schema import InputError
+
+_DAY_BITS = 21
+
+
+@dataclass(frozen=True)
+class Cohorts:
+    """The patients of each stage."""
+
+    development: Sample
+    validation: Sample
+    phewas: Sample  # development patients from whom the matched comparison is drawn, at that stage's own times
+    development_clear: np.ndarray  # which development patients had no pancreatic condition or imaging
+    validation_clear: np.ndarray
+    last_visits: np.ndarray  # of the development and validation patients together
+    attrition: pd.DataFrame
+
+
+@dataclass
+class _Funnel:
+    """Applies rules one after another, and writes down whom each removes."""
+
+    name: str
+    is_case: np.ndarray
+    left: np.ndarray
+    rows: list[tuple[str, str, int, int, int, int]] = field(default_factory=list)
+
+    def keep(self, rule: str, passes: np.ndarray) -> None:
+        removed, self.left = self.left & ~passes, self.left & passes
+        counts = [
+            np.count_nonzero(who & side) for who in (removed, self.left) for side in (self.is_case, ~self.is_case)
+        ]
+        self.rows.append((self.name, rule, *counts))  # type: ignore[arg-type]
+
+    def branch(self, name: str, rule: str, passes: np.ndarray) -> "_Funnel":
+        funnel = _Funnel(name, self.is_case, self.left, self.rows)
+        funnel.keep(rule, passes)
+        return funnel
+
+    def sample(self, day: np.ndarray) -> Sample:
+        patients = np.flatnonzero(self.left)
+        return Sample(patients, day[patients], self.is_case[patients].astype(int))
+
+
+def define_cohorts(
+    records: Records, rules: CohortRules | None = None, phewas: PhewasRules | None = None, *, random_state: int = 0
+) -> Cohorts:
+    """Apply the rules of both stages. Presence in the records runs from a patient's first visit to their last."""
+    rules, phewas, n = rules or CohortRules(), phewas or PhewasRules(), len(records)
+    start, end = day_of(rules.start) if rules.start else NO_DAY, day_of(rules.end) if rules.end else NEVER - 1
+    if start >= end:
+        raise InputError("[cohort]: `start` must be before `end`.")
+    inside = (records.visits.day >= start) & (records.visits.day <= end)
+    visits = records.visits if inside.all() else records.visits.take(inside)
+    onset = onsets(records, rules)
+    is_case = onset <= end
+    first = visits.first_day(n)
+    last = np.maximum(visits.last_day(n), np.where(is_case, onset, NO_DAY))
+    day = np.where(is_case, onset - days_in(rules.case_lead_years), last - days_in(rules.control_lead_years))
+
+    everyone = _Funnel("all", is_case, np.ones(n, dtype=bool))
+    everyone.keep("in the table of patients", everyone.left)
+    everyone.keep("birth is known", records.birth != NO_DAY)
+    everyone.keep("has a visit in the study period", first != NEVER)
+    everyone.keep(
+        f"older than {rules.older_than:g} at the last visit", last - records.birth > rules.older_than * DAYS_IN_YEAR
+    )
+    history = np.where(is_case, onset, last) - first
+    everyone.keep(
+        f"{rules.history_years:g} years of records (cases: before onset)", history >= days_in(rules.history_years)
+    )
+    everyone.keep("a visit before the prediction time", first < day)
+
+    early = last <= day_of(rules.development_until)
+    development = everyone.branch("development", f"last visit by {rules.development_until}", early)
+    validation = everyone.branch("validation", f"last visit after {rules.development_until}", ~early)
+
+    visit = _random_visits(visits, first, last - days_in(phewas.follow_up_years), records.birth, random_state)
+    phewas_day = np.where(is_case, onset - days_in(phewas.case_lead_years), visit)
+    rule = f"development, with an earlier visit (controls: and {phewas.follow_up_years:g} years of follow-up)"
+    pool = development.branch("PheWAS", rule, first < phewas_day)
+
+    clear = ~features.known_pancreas(records, Sample(np.arange(n), day, is_case), rules)
+    for funnel in (development, validation):
+        funnel.branch(f"{funnel.name}, model 2", "no pancreatic condition or imaging", clear)
+    columns = ["cohort", "rule", "cases_removed", "controls_removed", "cases", "controls"]
+    return Cohorts(
+        development=development.sample(day),
+        validation=validation.sample(day),
+        phewas=pool.sample(phewas_day),
+        development_clear=clear[development.left],
+        validation_clear=clear[validation.left],
+        last_visits=last[everyone.left],
+        attrition=pd.DataFrame(everyone.rows, columns=columns),
+    )
+
+
+def onsets(records: Records, rules: CohortRules) -> np.ndarray:
+    """The first day on which each patient had an outcome code, or `NEVER`."""
+    return records.diagnoses.of(codes.among(records.diagnoses.names, rules.outcome_codes)).first_day(len(records))
+
+
+def _random_visits(visits: Events, first: np.ndarray, latest: np.ndarray, birth: np.ndarray, seed: int) -> np.ndarray:
+    """For each patient a random day with a visit, after their `first` and by their `latest`; else `NO_DAY`.
+
+    Each day's lot is a hash of the patient's own dates, so that other patients and the order of rows change nothing.
+    """
+    open_days = visits.take(
+        np.flatnonzero((visits.day > first[visits.patient]) & (visits.day <= latest[visits.patient]))
+    )
+    salt = _mixed(
+        _mixed(_mixed(np.full(len(first), seed, dtype=np.uint64)) + birth.astype(np.uint64)) + first.astype(np.uint64)
+    )
+    days = (open_days.day - NO_DAY).astype(np.uint64)
+    lots = _mixed(salt[open_days.patient] + days) << _DAY_BITS | days
+    best = np.zeros(len(first), dtype=np.uint64)
+    np.maximum.at(best, open_days.patient, lots)
+    return (best & (1 << _DAY_BITS) - 1).astype(np.int32) + NO_DAY
+
+
+def _mixed(keys: np.ndarray) -> np.ndarray:
+    """The finaliser of SplitMix64."""
+    keys = (keys ^ keys >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ keys >> 27) * np.uint64(0x94D049BB133111EB)
+    return keys ^ keys >> 31

@@ -1,0 +1,146 @@
+"""Streaming the columns of a large table. Each is dictionary-coded, so every distinct value is interpreted once."""
+
+import contextlib
+import glob
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from methylmark.io.tables import find_column
+from methylmark.io.text import MISSING, sniff
+from methylmark.schema import InputError, find_name, some_of
+
+MAX_TABLE_BYTES = 50 * 10**9
+
+
+@dataclass(frozen=True)
+class Column:
+    """Row i holds ``values[codes[i]]``. The values are unpadded text, or null."""
+
+    where: str  # for messages
+    values: pl.Series
+    codes: np.ndarray
+
+    def spread(self, per_value: np.ndarray | pl.Series) -> np.ndarray:
+        """One thing per distinct value, as one per row."""
+        return np.asarray(per_value)[self.codes]
+
+    def counts(self) -> np.ndarray:
+        """How many rows hold each value."""
+        return np.bincount(self.codes, minlength=len(self.values))
+
+    def ids(self) -> pl.Series:
+        """The values as ids: a column with gaps is often saved with 17 as 17.0."""
+        return self.values.str.replace(r"^(\d+)\.0$", "${1}")
+
+    def numbers(self) -> np.ndarray:
+        """Each row's number, or NaN."""
+        return self.spread(self.values.cast(pl.Float64, strict=False))
+
+
+class TableFile:
+    """A CSV or Parquet table: one file, or the parts that a folder or a pattern with ``*`` names."""
+
+    def __init__(self, path: Path, table: str) -> None:
+        self.path, self.table, self.parts = path, table, _parts(path)
+        with self._errors():
+            self.frame = pl.concat([_scan(part) for part in self.parts], how="diagonal_relaxed")
+            self.schema = self.frame.collect_schema()
+
+    def find(self, given: str | None, usual: list[str]) -> str | None:
+        """The column that the user named, or else the first with a usual name."""
+        if given is None:
+            return find_column(self.schema, usual)
+        return find_column(self.schema, [given]) or find_name(given, self.schema, what=f"column in {self.path} called")
+
+    def require(self, columns: dict[str, str], *roles: str) -> None:
+        """Refuse a table that has no column for one of some roles."""
+        for role in roles:
+            if role not in columns:
+                raise InputError(
+                    f"{self.path}: which column holds the {role.replace('_', ' ')}? Under [{self.table}], set "
+                    f"`{role}` to one of {some_of(self.schema, 20)}."
+                )
+
+    def tally(self, column: str) -> dict[str, int]:
+        """How many rows hold each value of a column, commonest first."""
+        with self._errors():
+            counts = self.frame.group_by(value=self._text(column)).len().collect(engine="streaming")
+        return dict(counts.drop_nulls().sort("len", "value", descending=True).iter_rows())
+
+    def read(self, columns: dict[str, str], only: tuple[str, list[str]] | None = None) -> dict[str, Column]:
+        """Read columns, by role. `only` names a column and the values of it whose rows are wanted."""
+        categories = {role: pl.Categories.random() for role in columns}
+        frame = self.frame if only is None else self.frame.filter(self._text(only[0]).is_in(only[1]))
+        text = frame.select(**{role: self._text(name, role.endswith("date")) for role, name in columns.items()})
+        filled = text.filter(pl.any_horizontal(pl.all().str.len_bytes() > 0))
+        with self._errors():
+            coded = filled.select(
+                pl.col(role).fill_null("").cast(pl.Categorical(categories[role])) for role in columns
+            ).collect(engine="streaming")
+        return {
+            role: Column(
+                f"{self.path}, column {name!r}",
+                _cleaned(categories[role].to_series()),
+                coded.drop_in_place(role).to_physical().to_numpy(),
+            )
+            for role, name in columns.items()
+        }
+
+    def _text(self, column: str, is_date: bool = False) -> pl.Expr:
+        cells = pl.nth(self.schema.names().index(column))
+        if self.schema[column] == pl.Datetime:
+            return cells.dt.date().cast(pl.String)
+        text = cells.cast(pl.String)
+        if is_date and self.schema[column] == pl.String:
+            # Without their times, the dates are a few thousand distinct values.
+            return (
+                pl.when(text.str.slice(13, 1) == ":", text.str.slice(10, 1).is_in([" ", "T"]))
+                .then(text.str.head(10))
+                .otherwise(text)
+            )
+        return text
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (pl.exceptions.PolarsError, OSError) as error:
+            cause = str(error).strip().splitlines()[0][:200]
+            raise InputError(f"{self.path} cannot be read as a CSV or Parquet table: {cause}") from error
+
+
+def _parts(path: Path) -> list[Path]:
+    if path.is_dir():
+        parts = sorted(part for part in path.iterdir() if part.is_file() and not part.name.startswith((".", "_")))
+    else:
+        parts = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
+    if not parts:
+        raise InputError(f"There is no table at {path}. Paths are relative to the study file.")
+    if sum(part.stat().st_size for part in parts) > MAX_TABLE_BYTES:
+        raise InputError(f"{path} is past the limit of {MAX_TABLE_BYTES // 10**9} GB. Export only the columns needed.")
+    return parts
+
+
+def _scan(path: Path) -> pl.LazyFrame:
+    if path.suffix.lower() in (".parquet", ".pq"):
+        return pl.scan_parquet(path.resolve(), glob=False)
+    layout = sniff(path)
+    names = [name if layout.header.count(name) == 1 else f"{name} ({i + 1})" for i, name in enumerate(layout.header)]
+    return pl.scan_csv(
+        path.resolve(),
+        has_header=False,
+        separator=layout.separator,
+        skip_lines=layout.skip,
+        schema=dict.fromkeys(names, pl.String),
+        raise_if_empty=False,
+        glob=False,
+    )
+
+
+def _cleaned(values: pl.Series) -> pl.Series:
+    stripped = values.cast(pl.String).str.strip_chars(' \t\r"\xa0')
+    return stripped.set(stripped.is_in([*MISSING, "None", "NaT", "\\N"]).fill_null(True), None)

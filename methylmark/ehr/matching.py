@@ -1,0 +1,96 @@
+"""Controls that resemble each case in age, sex, length of history and number of codes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.spatial import KDTree
+
+from methylmark.ehr import features
+from methylmark.ehr.dates import DAYS_IN_YEAR
+from methylmark.ehr.records import MALE, SEXES, Records, Sample
+
+_SPARE_NEIGHBOURS = 8
+
+
+@dataclass(frozen=True)
+class Matching:
+    """The matched patients, drawn from `pool`."""
+
+    pool: Sample
+    covariates: pd.DataFrame  # a row for each patient of the pool
+    case_of: np.ndarray  # for each of them, the row of the case whose set they are in, or -1
+
+    @property
+    def sample(self) -> Sample:
+        """The cases that found a control, and their controls."""
+        return self.pool.take(self.case_of >= 0)
+
+    @property
+    def balance(self) -> pd.DataFrame:
+        """Each covariate's means, and its standardised difference before and after matching."""
+        values = self.covariates.assign(sex=self.covariates["sex"] == SEXES[MALE]).rename(columns={"sex": "male"})
+        is_case, matched = self.pool.y == 1, self.case_of >= 0
+        cases, controls = values[is_case].astype(float), values[~is_case].astype(float)
+        spread = np.sqrt((cases.var() + controls.var()) / 2).replace(0, np.inf)
+        after = values[matched & is_case].mean(), values[matched & ~is_case].mean()
+        table = {
+            "cases": after[0],
+            "all_controls": controls.mean(),
+            "matched_controls": after[1],
+            "difference_before": (cases.mean() - controls.mean()) / spread,
+            "difference_after": (after[0] - after[1]) / spread,
+        }
+        return pd.DataFrame(table).rename_axis("covariate")
+
+
+def demographics(records: Records, sample: Sample) -> pd.DataFrame:
+    """Age, sex and years of history at the prediction time."""
+    return pd.DataFrame(
+        {
+            "age": features.ages(records, sample),
+            "sex": pd.Categorical.from_codes(records.sex[sample.patients], SEXES),
+            "history_years": np.maximum(sample.day - records.first_visit[sample.patients], 0) / DAYS_IN_YEAR,
+        }
+    )
+
+
+def match_controls(records: Records, pool: Sample, *, ratio: int = 4, random_state: int = 0) -> Matching:
+    """Give each case its `ratio` nearest controls of the same sex. No control serves twice."""
+    table = demographics(records, pool).assign(codes=np.diff(features.code_matrix(records, pool).indptr))
+    # On the log scale 2 codes against 12 matters more than 102 against 112, and use of care is a difference.
+    points = _whitened(np.column_stack([table["age"], np.log1p(table["history_years"]), np.log1p(table["codes"])]))
+    rng, case_of = np.random.default_rng(random_state), np.full(len(pool), -1)
+    for sex in SEXES:
+        cases, controls = (np.flatnonzero((table["sex"] == sex) & (pool.y == y)) for y in (1, 0))
+        cases = rng.permutation(cases)
+        owner = nearest_unused(points[cases], points[controls], ratio)
+        chosen = cases[owner[owner >= 0]]
+        case_of[controls[owner >= 0]], case_of[chosen] = chosen, chosen
+    return Matching(pool, table, case_of)
+
+
+def _whitened(points: np.ndarray) -> np.ndarray:
+    """Points whose plain distances are Mahalanobis distances."""
+    if len(points) < 2:
+        return points
+    variances, axes = np.linalg.eigh(np.cov(points.T))
+    return points @ axes / np.sqrt(np.maximum(variances, 1e-9))
+
+
+def nearest_unused(cases: np.ndarray, controls: np.ndarray, ratio: int) -> np.ndarray:
+    """Each control's case, or -1. In each of `ratio` rounds, the cases in turn take their nearest free control."""
+    if not len(cases) or not len(controls):
+        return np.full(len(controls), -1)
+    tree, owner = KDTree(controls, balanced_tree=False), [-1] * len(controls)
+
+    def neighbours(points: np.ndarray, k: int) -> list[list[int]]:
+        return tree.query(points, min(k, len(controls)))[1].reshape(len(points), -1).tolist()
+
+    nearest = neighbours(cases, ratio + _SPARE_NEIGHBOURS)
+    for turn in range(min(ratio * len(cases), len(controls))):
+        case = turn % len(cases)
+        while (free := next((control for control in nearest[case] if owner[control] < 0), None)) is None:
+            nearest[case] = neighbours(cases[case : case + 1], 4 * len(nearest[case]))[0]
+        owner[free] = case
+    return np.array(owner)

@@ -1,0 +1,245 @@
+"""From a study's tables to `Records`. Every row is either used, or counted under the cause that dropped it."""
+
+import dataclasses
+from collections import Counter
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+import polars as pl
+
+from methylmark.ehr import codes, labs, presets, settings
+from methylmark.ehr.columns import Column, TableFile
+from methylmark.ehr.dates import NO_DAY, day_of, parse_days
+from methylmark.ehr.patients import Roster, look_up, make_roster
+from methylmark.ehr.records import Events, Records
+from methylmark.ehr.settings import EhrStudy, Range, StudyLike, read_study
+from methylmark.schema import InputError, log, some_of
+
+# Why rows are dropped, as columns of `Records.counts` and in words. A row counts under the first that applies.
+CAUSES = {
+    "repeated": "repeated, or with no id",
+    "other_test": "of other tests",
+    "unknown_patient": "of unknown patients",
+    "no_date": "with no usable date",
+    "before_birth": "dated before birth",
+    "no_code": "with no code",
+    "no_value": "with no numeric value",
+    "unusable_value": "with an unknown unit or an impossible value",
+}
+_NOT_COLUMNS = ("file", "dates", "male", "female", "icd10_from")
+_BIRTH_ROLES = ("birth_date", "birth_year", "age")
+
+
+def read_records(study: StudyLike, *, ranges: dict[str, Range] | None = None) -> Records:
+    """Read the tables that a study file describes. `ranges` stands in for the ten labs, as a frozen panel's do."""
+    study = read_study(study)
+    return _Reader(study, labs.lab_ranges(study, ranges)).records()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Table:
+    """An opened table, its settings, and its columns by role."""
+
+    file: TableFile
+    source: Any
+    columns: dict[str, str]
+
+    def read(self, *needed: str, optional: tuple[str, ...] = (), **options: Any) -> dict[str, Column]:
+        self.file.require(self.columns, *needed)
+        roles = [role for role in (*needed, *optional) if role in self.columns]
+        return self.file.read({role: self.columns[role] for role in roles}, **options)
+
+
+class _Reader:
+    def __init__(self, study: EhrStudy, ranges: dict[str, Range]) -> None:
+        self.study, self.ranges = study, ranges
+        self.counts: dict[tuple[str, str], dict[str, int]] = {}
+        self.notes: list[str] = []
+        # All are opened first, so that a wrong name is found before the long reads.
+        names = ("patients", "encounters", "diagnoses", "labs", "procedures", "deaths", "descriptions")
+        self.tables = {name: self._open(name, required=name in names[:3]) for name in names}
+
+    def records(self) -> Records:
+        roster = self.roster
+        visits = self._dated(self.tables["encounters"][0], "patient", "date")
+        diagnoses = self._diagnoses(self.tables["diagnoses"][0])
+        results = self._labs()
+        procedures = next((self._procedures(table) for table in self.tables["procedures"]), None)
+        death = roster.death
+        for table in self.tables["deaths"]:
+            death = np.minimum(death, self._dated(table, "patient", "date").first_day(len(death)))
+        counts = pd.DataFrame.from_dict(self.counts, orient="index").reindex(columns=["rows", "used", *CAUSES])
+        return Records(
+            ids=roster.ids,
+            birth=roster.birth,
+            death=death,
+            sex=roster.sex,
+            visits=visits,
+            diagnoses=diagnoses,
+            labs=results,
+            procedures=procedures,
+            ranges=self.ranges,
+            descriptions=self._descriptions(diagnoses.names),
+            counts=counts.fillna(0).astype(int).rename_axis(["table", "file"]),
+            notes=self.notes,
+            sources=[part for tables in self.tables.values() for table in tables for part in table.file.parts],
+        )
+
+    @cached_property
+    def roster(self) -> Roster:
+        table = self.tables["patients"][0]
+        named = [role for role in _BIRTH_ROLES if getattr(table.source, role)]
+        birth = next((role for role in (*named, *_BIRTH_ROLES) if role in table.columns), "birth_date")
+        needed = ("patient", "sex", birth, *["age_year"] * (birth == "age"))
+        columns = table.read(*needed, optional=("birth_month", "birth_day", "real_years", "death_date"))
+        roster = make_roster(columns, table.source, self._spelling(table))
+        rows = len(columns["patient"].codes)
+        self._count(table, {"rows": rows, "used": len(roster.ids), "repeated": rows - len(roster.ids)})
+        if roster.shift.any():
+            self._note("Each patient's shifted dates were moved back to the real years, to within a year or two.")
+        return roster
+
+    def _open(self, name: str, *, required: bool) -> list[_Table]:
+        given = getattr(self.study, name)
+        if given == []:
+            return []
+        blank = {"labs": settings.Labs, "procedures": settings.Coded, "descriptions": settings.Descriptions}
+        tables = []
+        for source in given if isinstance(given, list) else [given or blank.get(name, settings.Dated)()]:
+            paths = [source.file] if source.file else presets.find_files(self.study, name)
+            if not paths and (required or given):
+                raise InputError(
+                    f"The study has no table of {name}: set `file` under [{name}], or put "
+                    f"{presets.file_names(self.study, name)[0]}.csv or .parquet in its `folder`."
+                )
+            tables += [self._mapped(TableFile(path, name), source) for path in paths]
+        return tables
+
+    def _mapped(self, file: TableFile, source: Any) -> _Table:
+        roles = {role: given for role, given in msgspec.structs.asdict(source).items() if role not in _NOT_COLUMNS}
+        found = {
+            role: file.find(given, presets.column_names(self.study, file.table, role)) for role, given in roles.items()
+        }
+        return _Table(file, source, {role: column for role, column in found.items() if column is not None})
+
+    def _spelling(self, table: _Table) -> settings.DateSpelling | None:
+        return table.source.dates or self.study.dates
+
+    def _dated(self, table: _Table, *roles: str) -> Events:
+        return self._kept(table, *self._placed(table, table.read(*roles)))
+
+    def _placed(self, table: _Table, columns: dict[str, Column]) -> tuple[Events, dict[str, np.ndarray]]:
+        """Every row's patient and day, and the rows that lack a sound one."""
+        column = columns.pop("patient")
+        patient = self.roster.positions(column)
+        if len(patient) and (patient < 0).all():
+            raise InputError(
+                f"{column.where} holds none of the ids in the table of patients. Check that both have the same kind "
+                "of id, with the same leading zeros."
+            )
+        if "date" in columns:
+            day = parse_days(columns.pop("date"), self._spelling(table))
+        else:
+            day = self._encounter_days(columns.pop("encounter"))
+        faults = {"unknown_patient": patient < 0, "no_date": day == NO_DAY}
+        if self.roster.shift.any():
+            day = day - self.roster.shift[patient]
+        return Events(patient, day), faults | {"before_birth": day < self.roster.earliest_birth[patient]}
+
+    def _encounter_days(self, encounter: Column) -> np.ndarray:
+        """The end of each row's encounter: codes are assigned at discharge, and were not known on admission."""
+        table = self.tables["encounters"][0]
+        columns = table.read("encounter", "date", optional=("end_date",))
+        days = np.max([parse_days(columns[role], self._spelling(table)) for role in columns if "date" in role], axis=0)
+        known = columns["encounter"].ids().gather(columns["encounter"].codes)
+        return encounter.spread(look_up(encounter.ids(), known, days, NO_DAY))
+
+    def _kept(self, table: _Table, events: Events, faults: dict[str, np.ndarray], other_tests: int = 0) -> Events:
+        dropped, counts = np.zeros(len(events), dtype=bool), {"other_test": other_tests}
+        for cause, rows in faults.items():
+            counts[cause] = np.count_nonzero(rows & ~dropped)
+            dropped |= rows
+        kept = events.take(~dropped) if dropped.any() else events
+        self._count(table, counts | {"rows": len(events) + other_tests, "used": len(kept)})
+        return kept
+
+    def _coded(self, table: _Table, *optional: str) -> dict[str, Column]:
+        by_encounter = "encounter" in table.columns and "date" not in table.columns
+        return table.read("patient", "encounter" if by_encounter else "date", "code", optional=optional)
+
+    def _diagnoses(self, table: _Table) -> Events:
+        columns = self._coded(table, "system")
+        events, faults = self._placed(table, columns)
+        change = table.source.icd10_from
+        item, names = codes.spell_column(
+            columns["code"], columns.get("system"), None if change is None else events.day >= day_of(change)
+        )
+        families = Counter(map(codes.family, names))
+        if set(families) - {"ICD-10"}:
+            kinds = ", ".join(f"{n:,} {family}" for family, n in families.items())
+            self._note(f"The distinct diagnosis codes are {kinds}. Each system is kept apart, and none is translated.")
+        return self._kept(table, dataclasses.replace(events, item=item, names=names), faults | {"no_code": item < 0})
+
+    def _procedures(self, table: _Table) -> Events:
+        columns = self._coded(table)
+        events, faults = self._placed(table, columns)
+        names, place = codes.numbered([code and codes.spell_procedure(code) for code in columns["code"].values])
+        item = columns["code"].spread(place)
+        return self._kept(table, dataclasses.replace(events, item=item, names=names), faults | {"no_code": item < 0})
+
+    def _labs(self) -> Events:
+        none = np.zeros(0, dtype=np.int32)
+        parts = [Events(none, none, none, np.zeros(0)), *map(self._lab_table, self.tables["labs"])]
+        patient, day, item, value = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("patient", "day", "item", "value")
+        )
+        absent = [
+            lab for lab, n in zip(self.ranges, np.bincount(item, minlength=len(self.ranges)), strict=True) if not n
+        ]
+        if absent:
+            self._note(f"There is no result for {', '.join(absent)}. List a test's own `names` under [ranges.<lab>].")
+        return Events(patient, day, item, value, list(self.ranges))
+
+    def _lab_table(self, table: _Table) -> Events:
+        table.file.require(table.columns, "test")
+        by_name, tally = labs.labs_by_name(self.ranges), table.file.tally(table.columns["test"])
+        wanted = [name for name in tally if labs.name_key(name) in by_name]
+        if tally and not wanted:
+            log.warning(f"{table.file.path} has none of the study's labs. Its commonest are {some_of(tally)}.")
+        only = (table.columns["test"], wanted)
+        columns = table.read("patient", "date", "test", "value", optional=("unit",), only=only)
+        events, faults = self._placed(table, columns)
+        test = columns["test"]
+        item = test.spread(np.array([by_name.get(labs.name_key(name), 0) for name in test.values], dtype=np.int32))
+        written = labs.parse_values(columns["value"])
+        value = labs.convert(written, item, columns.get("unit"), self.ranges, str(table.file.path))
+        faults |= {"no_value": np.isnan(written), "unusable_value": np.isnan(value)}
+        others = sum(tally.values()) - len(events)
+        return self._kept(table, dataclasses.replace(events, item=item, value=value), faults, others)
+
+    def _descriptions(self, names: list[str]) -> dict[str, str]:
+        described = {}
+        for table in self.tables["descriptions"]:
+            columns = table.read("code", "text", optional=("system",))
+            rows = pl.DataFrame({role: column.values.gather(column.codes) for role, column in columns.items()})
+            # A dictionary has 100,000 codes, and spelling them all would take longer than reading the records.
+            stems = list({name.rpartition(":")[2].replace(".", "") for name in names})
+            used = pl.col("code").str.to_uppercase().str.replace(".", "", literal=True).is_in(stems)
+            for code, text, *system in rows.filter(used).drop_nulls("text").iter_rows():
+                described[codes.spell(code, codes.system_of(*system or [None]) or "10") or code] = text[:200]
+        return described
+
+    def _count(self, table: _Table, counts: dict[str, int]) -> None:
+        self.counts[table.file.table, table.file.path.name] = counts
+        causes = [
+            f"{counts[key]:,} {words}" for key, words in CAUSES.items() if key != "other_test" and counts.get(key)
+        ]
+        if causes:
+            self._note(f"Rows left out of the {counts['rows']:,} in {table.file.path.name}: {'; '.join(causes)}.")
+
+    def _note(self, note: str) -> None:
+        log.warning(note)
+        self.notes.append(note)

@@ -1,0 +1,1 @@
+"""The study of health records: who should be offered the test."""
