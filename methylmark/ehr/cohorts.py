@@ -25,6 +25,10 @@ class Cohorts:
     validation_clear: np.ndarray
     last_visits: np.ndarray  # of the development and validation patients together
     attrition: pd.DataFrame
+    # The chance of an onset within `control_lead_years`, from the person-time up to the split and after it. A
+    # cohort's share of cases is no such thing: it gathers cases over many years, and those who die leave early.
+    early_risk: float
+    later_risk: float
 
 
 @dataclass
@@ -94,6 +98,10 @@ def define_cohorts(
     clear = ~features.known_pancreas(records, Sample(np.arange(n), day, is_case), rules)
     for funnel in (development, validation):
         funnel.branch(f"{funnel.name}, model 2", "no pancreatic condition or imaging", clear)
+    entry = np.maximum(first + days_in(rules.history_years), records.birth + days_in(rules.older_than))
+    entry[records.birth == NO_DAY] = NEVER
+    leaving, split = np.where(is_case, onset, last), day_of(rules.development_until)
+    horizon = days_in(rules.control_lead_years)
     columns = ["cohort", "rule", "cases_removed", "controls_removed", "cases", "controls"]
     return Cohorts(
         development=development.sample(day),
@@ -103,12 +111,21 @@ def define_cohorts(
         validation_clear=clear[validation.left],
         last_visits=last[everyone.left],
         attrition=pd.DataFrame(everyone.rows, columns=columns),
+        early_risk=_risk(entry, np.minimum(leaving, split), is_case & (onset <= split), horizon),
+        later_risk=_risk(np.maximum(entry, split), leaving, is_case, horizon),
     )
 
 
 def onsets(records: Records, rules: CohortRules) -> np.ndarray:
     """The first day on which each patient had an outcome code, or `NEVER`."""
     return records.diagnoses.of(codes.among(records.diagnoses.names, rules.outcome_codes)).first_day(len(records))
+
+
+def _risk(entry: np.ndarray, leaving: np.ndarray, is_case: np.ndarray, horizon: int) -> float:
+    """The risk within `horizon` days, at the rate of onsets among patients between their entry and their leaving."""
+    followed = leaving > entry
+    days = (leaving - entry)[followed].sum(dtype=np.int64)
+    return float(-np.expm1(-horizon * np.count_nonzero(is_case & followed) / max(days, 1)))
 
 
 def _random_visits(visits: Events, first: np.ndarray, latest: np.ndarray, birth: np.ndarray, seed: int) -> np.ndarray:

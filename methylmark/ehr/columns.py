@@ -81,14 +81,7 @@ class TableFile:
             coded = filled.select(
                 pl.col(role).fill_null("").cast(pl.Categorical(categories[role])) for role in columns
             ).collect(engine="streaming")
-        return {
-            role: Column(
-                f"{self.path}, column {name!r}",
-                _cleaned(categories[role].to_series()),
-                coded.drop_in_place(role).to_physical().to_numpy(),
-            )
-            for role, name in columns.items()
-        }
+        return {role: _column(coded.drop_in_place(role), f"{self.path}, column {columns[role]!r}") for role in columns}
 
     def _text(self, column: str, is_date: bool = False) -> pl.Expr:
         cells = pl.nth(self.schema.names().index(column))
@@ -141,6 +134,9 @@ def _scan(path: Path) -> pl.LazyFrame:
     )
 
 
-def _cleaned(values: pl.Series) -> pl.Series:
-    stripped = values.cast(pl.String).str.strip_chars(' \t\r"\xa0')
-    return stripped.set(stripped.is_in([*MISSING, "None", "NaT", "\\N"]).fill_null(True), None)
+def _column(coded: pl.Series, where: str) -> Column:
+    distinct, codes = coded.unique(), coded.to_physical().to_numpy()
+    text = distinct.cast(pl.String).str.strip_chars(' \t\r"\xa0')
+    place = np.zeros(codes.max(initial=0) + bool(len(codes)), dtype=np.uint32)
+    place[distinct.to_physical().to_numpy()] = np.arange(len(distinct))
+    return Column(where, text.set(text.is_in([*MISSING, "None", "NaT", "\\N"]), None).gather(place), codes)

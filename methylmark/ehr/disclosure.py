@@ -45,14 +45,21 @@ def shown_attrition(attrition: pd.DataFrame, min_count: int) -> pd.DataFrame:
     return attrition.assign(**counts.map(shown))
 
 
+def shown_balance(balance: pd.DataFrame, matched: np.ndarray, min_count: int) -> pd.DataFrame:
+    """The table of balance, given the matched cohort's labels. Its share of men is a count in disguise."""
+    sizes = np.bincount(matched, minlength=2)
+    men = balance.loc["male", ["matched_controls", "cases"]].to_numpy(dtype=float) * sizes
+    return blanked(balance, (balance.index == "male") & is_small(min_count, men, sizes - men).any())
+
+
 def shown_phewas(phewas: pd.DataFrame, min_count: int) -> pd.DataFrame:
     """The PheWAS, less the codes that few patients have at all, unless they entered the model.
 
-    An odds ratio or an exact p would give a small count away, so such rows keep only p's power of ten.
+    An odds ratio or an exact p would give a small count away, so such rows keep only p's nearest power of ten.
     """
     phewas = phewas[~is_small(min_count, phewas["cases"] + phewas["controls"]) | phewas["significant"]]
     cells = [phewas[name] for name in ("cases", "controls")]
     small = is_small(min_count, *cells, phewas["of_cases"] - cells[0], phewas["of_controls"] - cells[1])
     shown = blanked(phewas, small)
-    shown["p"] = phewas["p"].mask(small, 10 ** np.ceil(np.log10(phewas["p"].clip(lower=1e-300))))
+    shown["p"] = phewas["p"].mask(small, 10 ** np.round(np.log10(phewas["p"].clip(lower=1e-300))))
     return shown.sort_index().sort_values("p", kind="stable")  # the first order would rank the hidden values

@@ -2,10 +2,14 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 
 from methylmark.evaluate.intervals import wilson_interval
 from methylmark.evaluate.screening import with_interval
 from methylmark.schema import InputError
+from methylmark.stats.logistic import fit_logistic
+
+_LEAST_RISK = 1e-6  # a forest's votes can be unanimous
 
 
 def calibration_table(
@@ -31,6 +35,16 @@ def calibration_table(
         for _, members in scored.groupby(edges.searchsorted(risks))
     ]
     return pd.DataFrame(rows)
+
+
+def calibration_summary(y: np.ndarray, risks: np.ndarray) -> dict[str, float]:
+    """The ``brier`` score, and the ``intercept`` and ``slope`` of the outcome's log odds on the predicted ones.
+
+    Risks that come true have intercept 0 and slope 1. A slope below 1 means that they are too extreme.
+    """
+    y, risks = _checked(y, risks)
+    fit = fit_logistic(logit(np.clip(risks, _LEAST_RISK, 1 - _LEAST_RISK))[:, None], y)
+    return {"brier": float(np.mean((risks - y) ** 2)), "intercept": float(fit.intercept), "slope": float(fit.coef[0])}
 
 
 def _checked(y: np.ndarray, risks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

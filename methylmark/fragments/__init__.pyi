@@ -1,3 +1,5 @@
+from .copy_number import call_copy_number as call_copy_number
+from .enrichment import enrich as enrich
 from .extraction import extract as extract
 from .scan import Fragments as Fragments
 from .scan import Tally as Tally

@@ -1,7 +1,9 @@
 """Files of plasma reads to one AnnData of fragment features."""
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Protocol
 
@@ -18,10 +20,11 @@ from methylmark.fragments.footprints import Footprints
 from methylmark.fragments.quality import QC_PASS, QC_REASON, Gates, rates
 from methylmark.fragments.ratios import Ratios
 from methylmark.fragments.scan import DROPPED, Tally, scan_file
-from methylmark.fragments.settings import FAILED, FAMILY, GATES, SCAN, ScanSettings
+from methylmark.fragments.settings import FAILED, GATES, SCAN, ScanSettings
 from methylmark.genome import build_name
 from methylmark.io.atomic import PathLike
 from methylmark.io.batch import Batch, file_stamp, run_batch, sample_paths
+from methylmark.io.feature_table import FAMILY
 from methylmark.io.h5ad import write_h5ad
 from methylmark.io.packed_genome import PackedGenome, load_genome
 from methylmark.io.samples import Samples, join_samples
@@ -91,7 +94,7 @@ def extract(
     Samples x features, with each feature's family in ``var`` and each sample's counts and rates in ``obs``.
     A file that cannot be read is left out, and ``uns["failed_files"]`` says why.
     """
-    paths, build = sample_paths(files), build_name(genome) if genome else None
+    paths, build = sample_paths(files, samples), build_name(genome) if genome else None
     gates = Gates(min_mapping_rate, max_duplicate_rate, min_coverage).checked()
     if out and Path(out).suffix != ".h5ad":
         raise InputError(f"The features are written as AnnData, so {out} must end in .h5ad.")
@@ -100,7 +103,7 @@ def extract(
     found = tracks.read_tracks(build, tss=tss, blacklist=blacklist, housekeeping=housekeeping, silent=silent)
     packed = load_genome(reference)
     settings = tracks.settings_for(packed, found, build=build, min_mapq=min_mapq)
-    scanner = Scanner(packed, reference, settings, extras)
+    scanner = Scanner(packed, reference, settings).with_extras(extras)
     with run_batch(paths, scanner.scan, key=scanner.key, out=out, n_jobs=n_jobs) as batch:
         data = scanner.assemble(batch, gates)
         if build:
@@ -116,15 +119,25 @@ def extract(
 class Scanner:
     """The tallies for one genome and one set of settings."""
 
-    def __init__(self, genome: PackedGenome, reference: PathLike, settings: ScanSettings, extras: Extras = ()) -> None:
+    def __init__(self, genome: PackedGenome, reference: PathLike, settings: ScanSettings) -> None:
         self.genome, self.reference, self.settings = genome, reference, settings
         self.blacklist, genes = genome.spans(settings.blacklist_table()), settings.gene_table()
         self.families: list[Family] = [Lengths(), Ratios(genome, self.blacklist), Motifs(genome)]
         if len(genes):
             self.families.append(Footprints(genome, genes[~genes["gene"].isin(settings.without_footprint)]))
         self.families.append(Depth(Bins(genome, DEPTH_BIN), self.blacklist))
-        self.extras = [make(genome) for make in extras]
-        self.key = ":".join([file_stamp(reference), settings.digest(), *(extra.key for extra in self.extras)])
+        self.extras: list[Extra] = []
+
+    @property
+    def key(self) -> str:
+        """Text that stands for everything but the file that shapes a scan's counts."""
+        return ":".join([file_stamp(self.reference), self.settings.digest(), *(extra.key for extra in self.extras)])
+
+    def with_extras(self, extras: Extras) -> "Scanner":
+        """A scanner that counts these as well."""
+        scanner = copy.copy(self)
+        scanner.extras = [make(self.genome) for make in extras]
+        return scanner
 
     def scan(self, path: Path, n_jobs: int) -> dict[str, np.ndarray]:
         """One file's counts and totals."""
@@ -163,7 +176,7 @@ class Scanner:
             uns=uns | {SCAN: self.settings.json(), GATES: gates._asdict(), FAILED: list(batch.failed.values())},
         )
         for extra in self.extras:
-            extra.store(data, (counts[name] for name in [extra.name] for counts in batch.results(name)))
+            extra.store(data, map(itemgetter(extra.name), batch.results(extra.name)))
         return data
 
 

@@ -12,7 +12,6 @@ from methylmark.schema import InputError
 SCAN = "fragment_scan"  # the key of ``uns`` that holds the settings, as JSON
 GATES = "fragment_gates"  # and the quality gates
 FAILED = "failed_files"  # and why each file that is not among the samples could not be read
-FAMILY = "family"  # a column of ``var``
 
 
 class ScanSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -28,10 +27,14 @@ class ScanSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     def of(cls, source: AnnData | dict[str, Any]) -> "ScanSettings":
         """The settings that a dataset was made with, or those that a panel's scorer holds."""
         try:
-            plain = msgspec.json.decode(source.uns[SCAN]) if isinstance(source, AnnData) else source[SCAN]
-            return msgspec.convert(plain, cls)
+            return cls.from_json(source.uns[SCAN]) if isinstance(source, AnnData) else msgspec.convert(source[SCAN], cls)
         except (KeyError, msgspec.MsgspecError) as error:
             raise InputError(f"The settings of `methylmark fragments` are missing or damaged ({error}).") from error
+
+    @classmethod
+    def from_json(cls, text: str) -> "ScanSettings":
+        """The settings that `json` wrote."""
+        return msgspec.json.decode(text, type=cls)
 
     def json(self) -> str:
         """The settings as text, with keys in order."""

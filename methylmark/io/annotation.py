@@ -1,59 +1,165 @@
-"""Probe positions."""
+"""Probe positions, genes, islands and masks, from a manifest or by an array's name."""
+
+from __future__ import annotations
+
+import functools
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 import pandas as pd
 
 from methylmark import schema
 from methylmark.genome import BUILDS, UNSTATED, build_name, chromosome_name
 from methylmark.io.atomic import PathLike
+from methylmark.io.feature_ids import DESIGN_SUFFIX
 from methylmark.io.samples import require_unique
-from methylmark.io.tables import find_column, read_table
 from methylmark.schema import InputError
 
-_PROBE = ("probe", "probe_id", "IlmnID", "name", "id", "cpg", "feature")
-_CHROM = ("chr", "chrom", "chromosome", "seqnames")
-_ONE_BASED = ("pos", "position", "MAPINFO")
+if TYPE_CHECKING:
+    import polars as pl
+
+    from methylmark.io.manifests import Manifest
+
+Annotation: TypeAlias = PathLike | pd.DataFrame
+
+SNP, CROSS_REACTIVE = "snp", "cross_reactive"  # columns of ``var``: the probes that a manifest masks
+
+_CHROM = ("chr", "chrom", "chromosome", "seqnames", "CpG_chrm")
+_TEXTS = {
+    schema.GENE: ("gene", "genes", "genesUniq", "gene_HGNC", "UCSC_RefGene_Name", "Gene_Symbol", "Symbol"),
+    schema.ISLAND: ("island", "UCSC_CpG_Islands_Name", "CGI", "CpG_Island_Locations"),
+}
+# The masks of SeSAMe's recommended sets, as they are spelt for 450k and EPIC and for EPICv2.
+_MASKS = {
+    SNP: r"(?i)snp5_GMAF1p|channel_switch|extension|extBase|NextBaseSwitch|SNPcommon_5pt|^snp$",
+    CROSS_REACTIVE: r"(?i)mapping|sub30_copy|nonuniq|^cross.?reactive$",
+}
+_STATED_BUILDS = {"37": "hg19", "37.1": "hg19", "grch37": "hg19", "hg19": "hg19", "38": "hg38", "grch38": "hg38", "hg38": "hg38"}
 
 
-def read_annotation(path: PathLike, *, genome: str | None = None) -> pd.DataFrame:
-    """Read a table of probe positions.
+def read_annotation(annotation: PathLike, *, genome: str | None = None) -> pd.DataFrame:
+    """Read an Illumina or SeSAMe manifest or a table of probes, or download ``27k``, ``450k``, ``epic`` or ``epicv2``.
 
-    Columns ``chr`` and ``pos`` (1-based) are on `genome`; ``chr_hg19``, ``pos_hg19`` and their hg38 twins name their
-    own build. ``start`` and ``end`` are 1-based where equal, and as in BED otherwise.
+    In a table, ``chr`` and ``pos`` (1-based) are on the build that the file states or has in its name, or else on
+    `genome`; ``chr_hg19``, ``pos_hg19`` and their hg38 twins name their own. ``start`` and ``end`` are 1-based where
+    equal, and as in BED otherwise.
 
     Returns
     -------
     A table indexed by probe, with 0-based positions under `schema.chrom_key` and `schema.position_key` for each
-    build, and the gene and island where the file has them.
+    build, and ``gene``, ``island``, ``snp`` and ``cross_reactive`` where the manifest has them.
     """
-    table = read_table(path)
-    probes = table[find_column(table.columns, _PROBE) or table.columns[0]]
-    require_unique(probes, what="probe", where=path)
-    columns: dict[str, pd.Series] = {}
-    suffixes = {"": build_name(genome) if genome else UNSTATED} | {build: build for build in BUILDS}
-    for suffix, build in suffixes.items():
-        chrom = find_column(table.columns, [name + suffix for name in _CHROM])
-        position = _zero_based(table, suffix)
-        if chrom and position is not None:
-            placed = table[chrom].notna() & position.notna()
-            names = {name: chromosome_name(name) for name in table[chrom].dropna().unique()}
-            columns[schema.chrom_key(build)] = table[chrom].map(names).where(placed, "").astype("category")
-            columns[schema.position_key(build)] = position.where(placed, -1).astype("int64")
+    from methylmark.io.manifests import ARRAYS, array_name, pinned_manifest
+
+    if array := array_name(annotation):
+        hg19, hg38 = (_read_file(pinned_manifest(array, build), build) for build in BUILDS)
+        return _filled(hg38.join(hg19.drop(columns=hg38.columns, errors="ignore"), how="outer"))
+    if not Path(annotation).is_file():
+        raise InputError(f"There is no annotation {str(annotation)!r}. Give a file, or one of {', '.join(ARRAYS)}.")
+    return _read_file(Path(annotation), genome and build_name(genome)).copy()
+
+
+def load_annotation(annotation: Annotation, *, genome: str | None = None) -> pd.DataFrame:
+    """`read_annotation`, or a table that it has already made."""
+    table = annotation if isinstance(annotation, pd.DataFrame) else read_annotation(annotation, genome=genome)
+    if not schema.builds_in(table.columns):
+        raise InputError("The annotation has no positions. Read it with methylmark.io.read_annotation.")
+    return table
+
+
+def annotate(features: pd.DataFrame, annotation: pd.DataFrame) -> pd.DataFrame:
+    """A copy of a ``var`` with the annotation's columns, joined by probe id. Features that it lacks keep their own."""
+    known = features.index.isin(annotation.index)
+    if not known.any() and not schema.builds_in(features.columns):
+        raise InputError(
+            f"The annotation has none of the data's features ({schema.some_of(features.index[:3])}). "
+            "Give the annotation of this array."
+        )
+    added = _filled(annotation[annotation.columns.intersection(list(_absent_values(annotation)))].reindex(features.index))
+    for column in added.columns.intersection(features.columns) if not known.all() else []:
+        added[column] = added[column].astype(object).where(known, features[column].astype(object)).infer_objects()
+    return features.assign(**added)
+
+
+def _absent_values(table: pd.DataFrame) -> dict[str, str | int | bool]:
+    absent: dict[str, str | int | bool] = {schema.GENE: "", schema.ISLAND: "", SNP: False, CROSS_REACTIVE: False}
+    for build in schema.builds_in(table.columns):
+        absent |= {schema.chrom_key(build): "", schema.position_key(build): -1}
+    return absent
+
+
+def _filled(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with each gap given its column's value for absent."""
+    filled = {}
+    for name, absent in _absent_values(table).items():
+        if name in table and table[name].hasnans:
+            filled[name] = table[name].astype(object).where(table[name].notna(), absent).astype(type(absent))
+    return table.assign(**filled)
+
+
+def _read_file(path: Path, genome: str | None) -> pd.DataFrame:
+    status = path.stat()
+    return _read_once(path.resolve(), genome, (status.st_mtime_ns, status.st_size))
+
+
+@functools.lru_cache(maxsize=2)  # one command reads an annotation for the data, and again for the analysis
+def _read_once(path: Path, genome: str | None, version: tuple[int, int]) -> pd.DataFrame:
+    from methylmark.io.manifests import read_manifest
+
+    manifest = read_manifest(path)
+    columns: dict[str, object] = {}
+    for suffix, build in ({"": _build(manifest, genome)} | {build: build for build in BUILDS}).items():
+        chrom, position = manifest.column(*(name + suffix for name in _CHROM)), _zero_based(manifest, suffix)
+        if chrom is not None and position is not None:
+            placed = (~chrom.is_in(["0", "*", "chr0"]) & (position >= 0)).fill_null(False)
+            names = {name: chromosome_name(name) for name in chrom.drop_nulls().unique()}
+            columns[schema.chrom_key(build)] = pd.Categorical(chrom.replace(names).set(~placed, "").to_numpy())
+            columns[schema.position_key(build)] = position.set(~placed, -1).to_numpy()
     if not columns:
         raise InputError(f"{path} has no positions. It needs columns probe, chr and pos (1-based).")
-    for key in (schema.GENE, schema.ISLAND):
-        if column := find_column(table.columns, [key]):
-            columns[key] = table[column].fillna("")
-    return pd.DataFrame(columns).set_axis(pd.Index(probes.to_numpy(), name="probe"))
+    for key, names_of_key in _TEXTS.items():
+        if (text := manifest.column(*names_of_key)) is not None:
+            columns[key] = text.fill_null("").str.split(";").list.unique(maintain_order=True).list.join(";").to_numpy()
+    probes = manifest.probes
+    if probes.has_nulls():
+        raise InputError(f"{path} has rows with no probe id. Name them or remove them.")
+    if not probes.is_unique().all():
+        require_unique(probes.to_list(), what="probe", where=path)
+    plain = probes.str.replace(DESIGN_SUFFIX, "")
+    table = pd.DataFrame(columns | _masks(manifest), index=pd.Index(plain.to_numpy(), name="probe", dtype=object))
+    return table[plain.is_first_distinct().to_numpy()]
 
 
-def _zero_based(table: pd.DataFrame, suffix: str) -> pd.Series | None:
-    def numbers(*names: str) -> pd.Series | None:
-        column = find_column(table.columns, [name + suffix for name in names])
-        return pd.to_numeric(table[column], errors="coerce") if column else None
+def _build(manifest: Manifest, genome: str | None) -> str:
+    stated = manifest.column("Genome_Build")
+    if stated is not None and len(modes := stated.drop_nulls().mode()):
+        return _STATED_BUILDS.get(modes[0].lower(), UNSTATED)
+    named = {build_name(name) for name in re.findall(r"(?i)hg19|hg38|grch3[78]", manifest.path.name)}
+    return named.pop() if len(named) == 1 else genome or UNSTATED
 
-    position, start, end = numbers(*_ONE_BASED), numbers("start"), numbers("end")
+
+def _zero_based(manifest: Manifest, suffix: str) -> pl.Series | None:
+    position = manifest.numbers(*(name + suffix for name in ("pos", "position", "MAPINFO")))
     if position is not None:
         return position - 1
+    start, end = (manifest.numbers(*(name + suffix for name in names)) for names in (("start", "CpG_beg"), ("end", "CpG_end")))
     if start is None or end is None:
         return None
-    return start - 1 if start.equals(end) else start
+    return start - 1 if (start == end).all() else start
+
+
+def _masks(manifest: Manifest) -> dict[str, object]:
+    """From a list of mask names for each probe, a true-or-false column for each mask, or Illumina's SNP columns."""
+    masks: dict[str, object] = {}
+    listed = manifest.column("mask_info", "maskUniq")
+    for key, pattern in _MASKS.items():
+        flags = [] if listed is None else [listed.str.contains(pattern)]
+        for name in manifest.header:
+            if (column := manifest.column(name) if re.search(pattern, name) else None) is not None:
+                flags.append(column.str.contains(r"(?i)^(true|1|yes)$"))
+        if key == SNP and (near := manifest.column("Probe_SNPs_10")) is not None:
+            flags.append(near.is_not_null())
+        if flags:
+            masks[key] = functools.reduce(lambda one, other: one | other, flags).fill_null(False).to_numpy()
+    return masks

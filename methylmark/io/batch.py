@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,11 +14,10 @@ import numpy as np
 
 import methylmark
 from methylmark.io.atomic import PathLike, atomic_path
-from methylmark.io.samples import require_unique
+from methylmark.io.file_ids import ids_of_files
+from methylmark.io.samples import Samples
 from methylmark.parallel import progress, worker_count
 from methylmark.schema import InputError, log
-
-_SUFFIXES = re.compile(r"(\.frags?|\.fragments)?\.(bam|cram|sam|bed|tsv|txt|csv|vcf|wig|frag)(\.b?gz)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -36,18 +34,12 @@ class Batch:
                 yield {name: arrays[name] for name in names or arrays.files}
 
 
-def sample_name(path: PathLike) -> str:
-    """A file's name without the suffixes of its format."""
-    return _SUFFIXES.sub("", Path(path).name) or Path(path).name
-
-
-def sample_paths(files: PathLike | Iterable[PathLike]) -> dict[str, Path]:
-    """One file or several, by sample name."""
+def sample_paths(files: PathLike | Iterable[PathLike], samples: Samples | None = None) -> dict[str, Path]:
+    """One file or several, by sample id."""
     paths = [Path(path) for path in ([files] if isinstance(files, str | os.PathLike) else files)]
     if not paths:
         raise InputError("No files were given.")
-    require_unique([sample_name(path) for path in paths], what="sample name", where="the names of these files")
-    return {sample_name(path): path for path in paths}
+    return dict(zip(ids_of_files(paths, samples), paths, strict=True))
 
 
 def file_stamp(path: PathLike) -> str:

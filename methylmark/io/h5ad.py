@@ -1,11 +1,63 @@
-"""AnnData's own file format."""
+"""AnnData's own file format, stamped with the version of our keys so that later releases can migrate it."""
 
+from collections.abc import Iterable
+from pathlib import Path
+
+import anndata
+import pandas as pd
 from anndata import AnnData
 
+from methylmark import schema
 from methylmark.io.atomic import PathLike, atomic_path
+from methylmark.schema import InputError
+
+VERSION_KEY = "methylmark_format"
+FORMAT_VERSION = 1
+
+
+def read_h5ad(path: PathLike) -> AnnData:
+    """Read an ``.h5ad`` file whole, as it was written by this or an earlier release, or by another tool."""
+    try:
+        data = anndata.read_h5ad(path)
+    except FileNotFoundError:
+        raise
+    except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{path} is cut off, damaged or not an .h5ad file. Copy or write it again.") from error
+    if data.uns.get(VERSION_KEY, FORMAT_VERSION) > FORMAT_VERSION:
+        raise InputError(f"{path} was written by a later methylmark. Upgrade methylmark to read it.")
+    # Lists of text come back as arrays.
+    data.uns.update({key: value.tolist() for key, value in data.uns.items() if getattr(value, "dtype", "") == "O"})
+    return data
 
 
 def write_h5ad(data: AnnData, path: PathLike) -> None:
-    """Write an ``.h5ad`` file atomically."""
+    """Write an ``.h5ad`` file atomically. `data` is left as it is."""
+    parts = {name: dict(getattr(data, name)) for name in ("obsm", "varm", "obsp", "varp")}
+    layers = {name: layer for name, layer in data.layers.items() if name is not None}
+    uns = {**data.uns, VERSION_KEY: FORMAT_VERSION}
+    stamped = AnnData(data.X, obs=_storable(data.obs), var=_storable(data.var), uns=uns, layers=layers, **parts)
     with atomic_path(path) as scratch:
-        data.write_h5ad(scratch)
+        stamped.write_h5ad(scratch)
+
+
+def require_h5ad_name(path: PathLike, *, inputs: Iterable[PathLike] = ()) -> None:
+    """Refuse, before any work, an output that would not be read back or that would replace an input."""
+    if Path(path).suffix.lower() != ".h5ad":
+        raise InputError(f"The output {path} must end in .h5ad.")
+    if Path(path).resolve() in {Path(file).resolve() for file in inputs}:
+        raise InputError(f"The output {path} is also an input. Give it another name.")
+
+
+def in_words(data: AnnData) -> str:
+    """Such as ``30 samples x 10,000 features (methylation, beta)``."""
+    facts = [str(data.uns[key]) for key in (schema.MODALITY, schema.SCALE, schema.GENOME) if key in data.uns]
+    return f"{data.n_obs:,} samples x {data.n_vars:,} features" + f" ({', '.join(facts)})" * bool(facts)
+
+
+def _storable(table: pd.DataFrame) -> pd.DataFrame:
+    """HDF5 takes no missing text outside a categorical, and no slash in a column's name."""
+    table = table.rename(columns=lambda name: str(name).replace("/", " per "))
+    for name in table.select_dtypes(exclude=["number", "bool", "category"]):
+        column = table[name].map(str, na_action="ignore").astype(object)
+        table[name] = column.astype("category") if column.isna().any() or column.empty else column
+    return table.set_axis(table.index.astype(object))

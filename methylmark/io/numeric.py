@@ -1,103 +1,124 @@
 """Large numeric text tables, parsed block by block into one float32 array."""
 
-from collections.abc import Iterator
-from typing import BinaryIO
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from methylmark.io.atomic import PathLike
-from methylmark.io.text import MAX_LINE_BYTES, MISSING, Layout, open_bytes, split_line
+from methylmark.io.tables import parse_cells
+from methylmark.io.text import MISSING, Layout, split_line
 from methylmark.schema import InputError
 
 MAX_VALUES = 4_000_000_000  # 16 GB; an EPIC array of 4,000 samples fits
+BLOCK_BYTES = 16 << 20
 
-_BLOCK_BYTES = 32 << 20
-
-
-def read_numeric(path: PathLike, layout: Layout) -> tuple[list[str], np.ndarray]:
-    """The first column as row ids, and the other columns as a rows x columns array, with NaN for missing."""
-    ids: list[str] = []
-    values = np.empty((0, len(layout.header) - 1), dtype=np.float32)
-    with open_bytes(path) as stream:
-        for _ in range(layout.skip):
-            stream.readline()
-        for block in _blocks_of_lines(stream):
-            frame = _parse(block, layout, path)
-            start = len(ids)
-            ids.extend(frame.to_series(0).to_list())
-            if len(ids) * values.shape[1] > MAX_VALUES:
-                raise InputError(f"{path} holds over {MAX_VALUES:,} values, which is past the limit.")
-            values.resize((len(ids), values.shape[1]), refcheck=False)  # grows in place, so memory never doubles
-            values[start:] = frame.drop(frame.columns[0]).to_numpy()
-    return ids, values
+_WIDE = 5000  # polars spends more on each column than on its cells past this, so such rows are read as columns
 
 
-def _blocks_of_lines(stream: BinaryIO) -> Iterator[bytes]:
-    while block := stream.read(_BLOCK_BYTES):
-        if lines := (block + stream.readline(MAX_LINE_BYTES)).lstrip(b"\r\n"):
-            yield lines
+@dataclass
+class NumericParser:
+    """Reads some columns of a table as text and others as numbers."""
 
+    layout: Layout
+    texts: Sequence[int]
+    numbers: Sequence[int]
+    where: object
+    _missing: tuple[str, ...] = ("NA",)  # each further spelling slows every cell, so they join only when met
 
-def _parse(block: bytes, layout: Layout, path: PathLike) -> pl.DataFrame:
-    try:
-        frame = _read_csv(block, layout, pl.Float32)
-    except pl.exceptions.PolarsError:
-        _require_full_rows(block, layout, path)
-        frame = _parse_cell_by_cell(block, layout, path)
-    if frame.to_series(-1).has_nulls():
-        separators = np.count_nonzero(np.frombuffer(block, np.uint8) == ord(layout.separator))
-        if separators != frame.height * (frame.width - 1):
-            _require_full_rows(block, layout, path)
-    row_id = pl.first().str.strip_chars().replace("", None)
-    frame = frame.with_columns(row_id)
-    if frame.to_series(0).has_nulls():
-        frame = frame.filter(~pl.all_horizontal(pl.all().is_null()))
-    if frame.to_series(0).has_nulls():
-        raise InputError(f"{path} has rows with values but no id in the first column. Name them or remove them.")
-    return frame
+    def parse(self, blocks: Iterable[bytes]) -> tuple[list[list[str | None]], np.ndarray]:
+        """The text columns, and a rows x `numbers` array with NaN for missing. The first text column names the rows."""
+        texts: list[list[str | None]] = [[] for _ in self.texts]
+        values = np.empty((0, len(self.numbers)), dtype=np.float32)
+        for block in blocks:
+            labels, numbers = self._wide(block) if len(self.layout.header) > _WIDE else self._tall(block)
+            labels, numbers = self._named_rows(labels, numbers)
+            start = len(values)
+            if (start + len(numbers)) * values.shape[1] > MAX_VALUES:
+                raise InputError(f"{self.where} holds over {MAX_VALUES:,} values, which is past the limit.")
+            values.resize((start + len(numbers), values.shape[1]), refcheck=False)  # in place, so memory never doubles
+            values[start:] = numbers
+            for column, more in zip(texts, labels, strict=True):
+                column.extend(more.to_list())
+        return texts, values
 
+    def _tall(self, block: bytes) -> tuple[pl.DataFrame, np.ndarray]:
+        frame = self._typed(block)
+        if frame is None or frame.to_series(-1).has_nulls():
+            self._require_full_rows(block, rows=None if frame is None else frame.height)
+        if frame is not None:
+            return frame[:, list(self.texts)], frame[:, list(self.numbers)].to_numpy()
+        cells = parse_cells(block, self.layout, where=self.where)
+        labels = cells[:, list(self.texts)]
+        flat = pl.concat(cells[:, list(self.numbers)].get_columns())
+        return labels, self._to_numbers(flat, labels.to_series()).reshape(len(self.numbers), -1).T
 
-def _read_csv(block: bytes, layout: Layout, value_type: type[pl.DataType]) -> pl.DataFrame:
-    schema = {f"column_{i + 1}": value_type if i else pl.String for i in range(len(layout.header))}
-    return pl.read_csv(
-        block,
-        has_header=False,
-        separator=layout.separator,
-        schema=schema,
-        null_values="NA",
-        decimal_comma=layout.decimal_comma,
-    )
-
-
-def _parse_cell_by_cell(block: bytes, layout: Layout, path: PathLike) -> pl.DataFrame:
-    """The slower way, which takes padding and every spelling of missing, and can name a bad cell."""
-    try:
-        cells = _read_csv(block, layout, pl.String)
-    except pl.exceptions.PolarsError as error:
-        raise InputError(f"{path} is not a well-formed table: {str(error).splitlines()[0]}") from error
-    ids, *columns = cells.get_columns()
-    parsed = [ids]
-    for name, column in zip(layout.header[1:], columns, strict=True):
-        text = column.str.strip_chars()
-        numbers = (text.str.replace(",", ".") if layout.decimal_comma else text).cast(pl.Float32, strict=False)
-        bad = (numbers.is_null() & ~text.is_in(MISSING)).arg_true()
-        if len(bad):
-            raise InputError(
-                f"{path}: {text[bad[0]]!r} in row {ids[bad[0]]!r}, column {name!r}, is not a number. "
-                "Correct it, or write NA for a missing value."
+    def _typed(self, block: bytes) -> pl.DataFrame | None:
+        """The fast way, which takes only plain numbers."""
+        numeric = set(self.numbers)
+        schema = {f"column_{i + 1}": pl.Float32 if i in numeric else pl.String for i in range(len(self.layout.header))}
+        try:
+            return pl.read_csv(
+                block,
+                has_header=False,
+                separator=self.layout.separator,
+                schema=schema,
+                null_values=self._missing[0] if len(self._missing) == 1 else list(self._missing),
+                decimal_comma=self.layout.decimal_comma,
             )
-        parsed.append(numbers)
-    return pl.DataFrame(parsed)
+        except pl.exceptions.PolarsError:
+            return None
 
+    def _wide(self, block: bytes) -> tuple[pl.DataFrame, np.ndarray]:
+        self._require_full_rows(block, rows=None)
+        texts, numbers = pl.Series(self.texts, dtype=pl.UInt32), pl.Series(self.numbers, dtype=pl.UInt32)
+        labels, rows = [], [np.empty((0, len(numbers)), np.float32)]
+        for line in filter(bytes.strip, block.splitlines()):
+            cells = pl.read_csv(
+                b"x" + self.layout.separator.encode() + line + self.layout.separator.encode(),
+                separator="\0",
+                eol_char=self.layout.separator,
+                infer_schema=False,
+            ).to_series()
+            if len(cells) >= len(self.layout.header):
+                labels.append(cells.gather(texts).to_list())
+                rows.append(self._to_numbers(cells.gather(numbers), pl.Series(labels[-1][:1], dtype=pl.String))[None])
+        return pl.DataFrame(labels, {str(i): pl.String for i in self.texts}, orient="row"), np.concatenate(rows)
 
-def _require_full_rows(block: bytes, layout: Layout, path: PathLike) -> None:
-    width = len(layout.header)
-    for line in block.decode().splitlines():
-        if line.count(layout.separator) != width - 1:
-            cells = split_line(line, layout.separator)
-            if any(cells) and len(cells) != width:
-                raise InputError(
-                    f"{path}: row {cells[0][:60]!r} has {len(cells)} cells where the header has {width}. "
-                    "The file may be cut off; otherwise correct or remove that row."
-                )
+    def _to_numbers(self, cells: pl.Series, ids: pl.Series) -> np.ndarray:
+        """The slower way, which takes padding, bounds (``<1E-16``) and every spelling of missing, column by column."""
+        text = cells.str.replace(",", ".", literal=True) if self.layout.decimal_comma else cells
+        numbers = text.cast(pl.Float32, strict=False)
+        odd = (numbers.is_null() & text.is_not_null()).arg_true()
+        spelt = text.gather(odd).str.strip_chars()
+        again = spelt.str.replace(r"^<\s*([\d.]+[eE]-\d+|0\.0\d+)$", "$1").cast(pl.Float32, strict=False)
+        if len(bad := odd.filter(again.is_null() & ~spelt.is_in(MISSING))):
+            column, row = divmod(bad[0], len(ids))
+            raise InputError(
+                f"{self.where}: {cells[bad[0]][:60]!r} in row {ids[row]!r}, column "
+                f"{self.layout.header[self.numbers[column]]!r}, is not a number. Correct it, or write NA for a missing value."
+            )
+        self._missing = tuple(sorted(spelt.filter(again.is_null()).unique())) or self._missing
+        return numbers.scatter(odd, again).to_numpy()
+
+    def _named_rows(self, labels: pl.DataFrame, numbers: np.ndarray) -> tuple[pl.DataFrame, np.ndarray]:
+        labels = labels.select(pl.all().str.strip_chars().replace("", None))
+        unnamed = labels.to_series().is_null().to_numpy()
+        if not unnamed.any():
+            return labels, numbers
+        if not np.isnan(numbers[unnamed]).all():
+            raise InputError(f"{self.where} has rows with values but no id. Name them or remove them.")
+        return labels.filter(~unnamed), numbers[~unnamed]
+
+    def _require_full_rows(self, block: bytes, *, rows: int | None) -> None:
+        width, separator = len(self.layout.header), self.layout.separator
+        if rows and np.count_nonzero(np.frombuffer(block, np.uint8) == ord(separator)) == rows * (width - 1):
+            return
+        for line in block.decode(errors="replace").splitlines():
+            if line.count(separator) != width - 1:
+                cells = split_line(line, separator)
+                if any(cells) and len(cells) != width:
+                    raise InputError(
+                        f"{self.where}: row {cells[0][:60]!r} has {len(cells)} cells where the header has {width}. "
+                        "The file may be cut off; otherwise correct or remove that row."
+                    )

@@ -9,39 +9,46 @@ import pandas as pd
 from anndata import AnnData
 
 from methylmark.io.atomic import PathLike
-from methylmark.io.tables import find_column, infer_numbers, read_table
+from methylmark.io.sheets import FILE_COLUMN, Sheet, read_sheet
+from methylmark.io.tables import find_column, infer_numbers
 from methylmark.schema import InputError, add_note, some_of
 
 Samples: TypeAlias = PathLike | pd.DataFrame
 
-_ID_COLUMNS = ("sample", "sample_id", "sample_name", "id", "geo_accession", "barcode")
 
-
-def read_samples(samples: Samples, *, ids: Sequence[str] = ()) -> pd.DataFrame:
-    """Read a sample sheet, indexed by sample id.
+def read_samples(samples: Samples, *, ids: Sequence[str] = (), by_file: bool = False) -> pd.DataFrame:
+    """Read a sample sheet, indexed by sample id: a table, a workbook, Illumina's layout, an SDRF or a GEO series.
 
     The id column is the one that holds most of `ids`; failing that, the one named like ``sample``, or the first.
+    With `by_file`, `ids` come from file names, and a column of files is not the id.
     """
     if isinstance(samples, pd.DataFrame):
-        sheet = samples.reset_index(drop=isinstance(samples.index, pd.RangeIndex) or samples.index.name in samples)
+        drop = isinstance(samples.index, pd.RangeIndex) or samples.index.name in samples
+        sheet = Sheet(samples.reset_index(drop=drop))
     else:
-        sheet = read_table(samples)
-    require_unique(sheet.columns, what="column name", where="the sample sheet")
-    if sheet.empty:
+        sheet = read_sheet(samples)
+    table = sheet.table
+    require_unique(table.columns, what="column name", where="the sample sheet")
+    if table.empty:
         raise InputError("The sample sheet has no rows.")
-    wanted = {_spelling_key(name) for name in ids}
-    named = find_column(sheet.columns, _ID_COLUMNS)
-
-    def fitness(column: str) -> tuple[int, bool]:
-        return len(wanted.intersection(map(_spelling_key, sheet[column].dropna()))), column == named
-
-    id_column = max(sheet.columns, key=fitness)
-    if sheet[id_column].isna().any():
+    id_column = _id_column(sheet, ids, by_file)
+    if table[id_column].isna().any():
         raise InputError(f"The sample sheet has rows with no id in column {id_column!r}. Fill them in or remove them.")
-    index = pd.Index(sheet[id_column].astype(str).str.strip().to_numpy(), name="sample")
+    table = sheet.one_row_each(id_column)
+    index = pd.Index(table[id_column].astype(str).str.strip().to_numpy(), name="sample")
     require_unique(index, what="sample id", where="the sample sheet")
-    sheet = sheet.drop(columns=id_column).rename(columns={"sample": "sample_in_sheet"})
-    return (sheet if isinstance(samples, pd.DataFrame) else infer_numbers(sheet)).set_axis(index)
+    table = table.drop(columns=id_column).rename(columns={"sample": "sample_in_sheet"})
+    return (table if isinstance(samples, pd.DataFrame) else infer_numbers(table)).set_axis(index)
+
+
+def _id_column(sheet: Sheet, ids: Sequence[str], by_file: bool) -> str:
+    table, wanted = sheet.table, {_spelling_key(name) for name in ids}
+    named = find_column(table.columns, sheet.id_columns)
+    columns = [name for name in table.columns if not (by_file and FILE_COLUMN.search(str(name)))] or list(table.columns)
+    found = {name: len(wanted.intersection(map(_spelling_key, table[name].dropna()))) if wanted else 0 for name in columns}
+    if sheet.fault and not any(found.values()) and any(re.search(r"\d{9}", name) for name in ids):
+        raise InputError(sheet.fault)
+    return max(columns, key=lambda name: (found[name], name == named))
 
 
 def join_samples(data: AnnData, samples: Samples, *, drop_unmatched: bool = False) -> AnnData:
@@ -51,7 +58,7 @@ def join_samples(data: AnnData, samples: Samples, *, drop_unmatched: bool = Fals
     A sample that the sheet lacks is an error, unless `drop_unmatched`.
     """
     sheet = read_samples(samples, ids=list(data.obs_names))
-    matches = _match_ids(list(data.obs_names), list(sheet.index))
+    matches = match_ids(list(data.obs_names), list(sheet.index))
     unmatched = [name for name in data.obs_names if name not in matches]
     unused = sheet.index.difference(list(matches.values()), sort=False)
     if unmatched and not (drop_unmatched and matches):
@@ -81,7 +88,8 @@ def require_unique(names: Sequence[str] | pd.Index, *, what: str, where: object)
         raise InputError(f"Duplicate {what} in {where}: {some_of(repeated)}. Rename or remove the repeats.")
 
 
-def _match_ids(ids: list[str], known: list[str]) -> dict[str, str]:
+def match_ids(ids: list[str], known: list[str]) -> dict[str, str]:
+    """Which of `known` each of `ids` is, allowing for R's respelling and letter case."""
     exact = set(ids) & set(known)
     claims = Counter(_spelling_key(name) for name in [*ids, *known] if name not in exact)
     by_key = {_spelling_key(name): name for name in known if name not in exact}

@@ -1,23 +1,15 @@
 """Telling what a matrix measures, and on which scale, from its ids and values."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from methylmark.schema import MODALITIES, SCALES, InputError, find_name
-
-PROBE_ID = re.compile(r"cg\d{8}|ch\.\w+\.\d+[FR]|rs\d+", re.IGNORECASE)
+from methylmark.io.feature_ids import ARRAY_TRANSCRIPT_ID, are_positions, modality_of, mostly
+from methylmark.schema import InputError
 
 _METHYLATION_SCALES = ("beta", "m", "percent")
 _BETA_SLACK = 0.25  # batch correction pushes betas a little past 0 and 1
 _LARGEST_M = 40
-
-
-def looks_like_probes(ids: Sequence[str]) -> bool:
-    """Whether most of `ids` are Illumina methylation probes."""
-    sample = ids[:: max(len(ids) // 200, 1)]
-    return 2 * sum(PROBE_ID.match(name) is not None for name in sample) > len(sample)
 
 
 def settle_scale(
@@ -28,15 +20,18 @@ def settle_scale(
     if np.isnan(low):
         raise InputError(f"{where} holds no values: every cell is missing.")
     span = f"{where} has values from {low:g} to {high:g}"
-    scale = scale and find_name(scale, SCALES, what="scale")
-    if modality is not None:
-        modality = find_name(modality, MODALITIES, what="modality")
-    elif looks_like_probes(ids) or scale in _METHYLATION_SCALES or (low >= 0 and high <= 1):
+    named = modality_of(ids)
+    if modality and named and (modality == "methylation") != (named == "methylation"):
+        raise InputError(f"{where} has {named} ids, such as {ids[len(ids) // 2]!r}, where {modality} is expected.")
+    modality = modality or named
+    if modality is None and (scale in _METHYLATION_SCALES or (low >= 0 and high <= 1) or are_positions(ids)):
         modality = "methylation"
-    else:
-        raise InputError(f"{span}, which are not betas, and no probe ids. Say what they are with --modality.")
+    if modality is None:
+        raise InputError(f"{span}, which are not betas, and no known ids. Say what they are with --modality.")
     if modality != "methylation":
-        return modality, scale or ("log2" if high < _LARGEST_M else "linear")
+        return modality, _expression_scale(values, ids, low, high, scale, span)
+    if scale is None and _look_like_p_values(values):
+        raise InputError(f"{where} seems to hold detection p-values. If they are betas, pass --scale beta.")
     if np.isinf(low) or np.isinf(high):
         finite = values[np.isfinite(values)]
         low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
@@ -64,3 +59,28 @@ def _methylation_scale(low: float, high: float, span: str) -> str:
         f"{span}, which fit neither betas (0 to 1) nor M-values (about -10 to 10). Correct the file, or state "
         "the scale with --scale beta, m or percent."
     )
+
+
+def _expression_scale(values: np.ndarray, ids: Sequence[str], low: float, high: float, scale: str | None, span: str) -> str:
+    if np.isinf(low) or np.isinf(high):
+        raise InputError(f"{span}. Write NA for a missing value, or give the values before their logarithm.")
+    if scale in _METHYLATION_SCALES or (scale == "counts" and low < 0) or (scale == "log2" and high > 3 * _LARGEST_M):
+        raise InputError(f"{span}, which do not fit expression on the scale {scale!r}. Check the file and --scale.")
+    if scale:
+        return scale
+    whole = not (_some_rows(values) % 1 > 0).any()
+    if whole and high < _LARGEST_M:
+        raise InputError(f"{span}, all whole numbers. Say what they are with --scale counts, linear or log2.")
+    if high < _LARGEST_M:
+        return "log2"
+    return "counts" if whole and low >= 0 and not mostly(ARRAY_TRANSCRIPT_ID, ids) else "linear"
+
+
+def _look_like_p_values(values: np.ndarray) -> bool:
+    """Arrays give no beta this near 0, and shallow sequencing gives many 1s beside its 0s."""
+    some = _some_rows(values)
+    return len(values) >= 1000 and np.mean(np.abs(some) < 1e-3) > 0.95
+
+
+def _some_rows(values: np.ndarray) -> np.ndarray:
+    return values[:: max(len(values) // 2000, 1)]

@@ -20,17 +20,21 @@ MAX_STUDY_BYTES = 1 << 20
 
 def read_study_file(path: PathLike, struct: type[T]) -> T:
     """Read a TOML file into a ``msgspec.Struct``. Its ``Path`` fields are relative to the file's own folder."""
+    return convert_study(read_toml(path), struct, folder=Path(path).parent, where=str(path))
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
+    """A study file as nested dicts, unchecked."""
     with open_bytes(path) as stream:
         content = stream.read(MAX_STUDY_BYTES + 1)
         if len(content) > MAX_STUDY_BYTES:
             raise InputError(f"{path} is over 1 MB, so it is not a study file. Give the TOML file that names the data.")
         text = content.decode("utf-8-sig")
     try:
-        settings = tomllib.loads(text)
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         hint = " Write Windows paths in single quotes, or with forward slashes." * ("\\" in text)
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from error
-    return convert_study(settings, struct, folder=Path(path).parent, where=str(path))
 
 
 def convert_study(settings: Mapping[str, Any], struct: type[T], *, folder: PathLike = ".", where: str = "") -> T:

@@ -2,40 +2,33 @@
 
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from methylmark.io.atomic import PathLike, atomic_path
-from methylmark.io.text import MISSING, open_bytes, sniff
+from methylmark.io.text import MISSING, Layout, line_blocks, sniff
+from methylmark.io.workbooks import as_text_file
 from methylmark.schema import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
 
 # What a spreadsheet would run as a formula. A lone sign, such as a strand, is harmless.
 _FORMULA = re.compile(r"^(?=[=@\t\r]|[-+].)")
 
 
-def read_table(path: PathLike) -> pd.DataFrame:
-    """Read a delimited table as text, so that ids keep their zeros. Empty rows and columns are dropped.
+def read_table(path: PathLike, layout: Layout | None = None, *, until: bytes = b"") -> pd.DataFrame:
+    """Read a delimited table, or a workbook's first sheet, as text, so that ids keep their zeros.
 
-    Missing cells are NaN. `infer_numbers` turns numeric columns into numbers.
+    Empty rows and columns are dropped, and missing cells are NaN. `infer_numbers` turns numeric columns into numbers.
     """
     import polars as pl
 
-    layout = sniff(path)
-    with open_bytes(path) as stream:
-        for _ in range(layout.skip):
-            stream.readline()
-        body = stream.read().decode()
-    schema = {f"column_{i + 1}": pl.String for i in range(len(layout.header))}
-    try:
-        cells = pl.read_csv(
-            body.lstrip("\r\n").encode(),
-            has_header=False,
-            separator=layout.separator,
-            schema=schema,
-            raise_if_empty=False,
-        )
-    except pl.exceptions.PolarsError as error:
-        raise InputError(f"{path}: its rows do not fit its header ({str(error).splitlines()[0]}).") from error
+    with as_text_file(path) as text_file:
+        layout = layout or sniff(text_file)
+        body = b"".join(line_blocks(text_file, skip=layout.skip, size=1 << 24, until=until))
+    cells = parse_cells(body, layout, where=path)
     text = pl.all().str.strip_chars()
     if layout.decimal_comma:
         text = text.str.replace(r"^([-+]?\d*),(\d+([eE][-+]?\d+)?)$", "${1}.${2}")
@@ -43,6 +36,20 @@ def read_table(path: PathLike) -> pd.DataFrame:
     table = pd.DataFrame({i: column.to_numpy() for i, column in enumerate(cells)}).set_axis(layout.header, axis=1)
     used = table.notna().any().to_numpy() | (table.columns != "")
     return table.loc[:, used].dropna(how="all").reset_index(drop=True)
+
+
+def parse_cells(body: bytes, layout: Layout, *, where: object) -> "pl.DataFrame":
+    """Rows of a table as text, with a column for each name of the header."""
+    import polars as pl
+
+    # Polars counts the columns in the first row, which may be short or a section's title.
+    full_row = layout.separator.join(["x"] * len(layout.header)).encode() + b"\n"
+    try:
+        return pl.read_csv(full_row + body, has_header=False, separator=layout.separator, infer_schema=False)[1:]
+    except pl.exceptions.PolarsError as error:
+        if "utf" in str(error).lower():
+            raise InputError(f"{where} is not UTF-8 text. Save it as UTF-8 (in Excel: 'CSV UTF-8').") from error
+        raise InputError(f"{where}: its rows do not fit its header ({str(error).splitlines()[0]}).") from error
 
 
 def infer_numbers(table: pd.DataFrame) -> pd.DataFrame:
@@ -59,8 +66,8 @@ def infer_numbers(table: pd.DataFrame) -> pd.DataFrame:
 
 def find_column(columns: Iterable[str], names: Iterable[str]) -> str | None:
     """The column called by the earliest of `names`, whatever its letter case, spaces and punctuation."""
-    by_key = {_key(column): column for column in reversed(list(columns))}
-    return next((by_key[_key(name)] for name in names if _key(name) in by_key), None)
+    by_key = {name_key(column): column for column in reversed(list(columns))}
+    return next((by_key[name_key(name)] for name in names if name_key(name) in by_key), None)
 
 
 def write_table(table: pd.DataFrame, path: PathLike, *, header: bool = True) -> None:
@@ -80,5 +87,6 @@ def _as_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def _key(name: str) -> str:
+def name_key(name: str) -> str:
+    """A name without its letter case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", str(name)).casefold()

@@ -1,14 +1,21 @@
 """The layout of a delimited text file: its separator, its decimal mark, and where its header is."""
 
+import codecs
 import contextlib
 import csv
 import gzip
+import io
+import itertools
+import lzma
 import re
+import sys
+import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from pathlib import Path
+from typing import BinaryIO, TextIO, cast
 
 from xopen import xopen
 
@@ -23,6 +30,7 @@ _SEPARATORS = ("\t", ";", ",", "|", " ")
 _COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
 _HEAD_LINES, _HEAD_BYTES = 200, 1 << 18
+_BGZF_START, _BGZF_END = b"\x1f\x8b\x08\x04", b"BC\x02\x00\x1b\x00\x03\x00" + bytes(8)
 
 
 @dataclass(frozen=True)
@@ -39,19 +47,48 @@ class Layout:
 def open_bytes(path: PathLike) -> Iterator[BinaryIO]:
     """Open a plain or compressed file. Damage met while reading it becomes an `InputError`."""
     try:
-        with xopen(path, "rb", threads=0) as stream:
+        with _decompressed(Path(path)) as stream:
             yield stream
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, lzma.LZMAError, *_gzip_errors()) as error:
         raise InputError(f"{path} is cut off or damaged ({error}). Copy or download it again.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel: 'CSV UTF-8').") from error
+
+
+@contextlib.contextmanager
+def open_text(path: PathLike) -> Iterator[TextIO]:
+    """`open_bytes` as UTF-8 text, with every kind of line end."""
+    with open_bytes(path) as stream:
+        yield io.TextIOWrapper(stream, encoding="utf-8-sig")
+
+
+def line_blocks(path: PathLike, *, skip: int, size: int, until: bytes = b"") -> Generator[bytes, None, bool]:
+    """The lines after the first `skip`, in blocks of about `size` bytes, up to a line that starts with `until`.
+
+    Returns whether there was such a line.
+    """
+    end = re.compile(b'^"?' + re.escape(until), re.MULTILINE | re.IGNORECASE)
+    with open_bytes(path) as stream:
+        while block := stream.read(size) + stream.readline(MAX_LINE_BYTES):
+            block = (block if b"\n" in block else block.replace(b"\r", b"\n")).removeprefix(codecs.BOM_UTF8)
+            if skip:
+                *skipped, block = block.split(b"\n", skip)
+                skip -= len(skipped)
+            found = end.search(block) if until and until[:1] in block else None
+            if not skip and (lines := (block[: found.start()] if found else block).lstrip(b"\r\n")):
+                yield lines
+            if found and not skip:
+                while stream.read(size):  # the checksum of a gzip file is at its end
+                    pass
+                return True
+    return False
 
 
 def head_lines(path: PathLike) -> list[str]:
     """The first lines of a text file, enough to tell its layout."""
     lines: list[str] = []
     size = 0
-    with open_bytes(path) as stream:
+    with open_text(path) as stream:
         while len(lines) < _HEAD_LINES and (size < _HEAD_BYTES or len(lines) < 12):
             line = stream.readline(MAX_LINE_BYTES)
             if not line:
@@ -59,13 +96,23 @@ def head_lines(path: PathLike) -> list[str]:
             if len(line) == MAX_LINE_BYTES:
                 raise InputError(f"{path} has a line of over {MAX_LINE_BYTES >> 20} MB, which is past the limit.")
             size += len(line)
-            lines.append(line.decode("utf-8-sig").rstrip("\r\n"))
+            lines.append(line.rstrip("\n"))
     return lines
 
 
-def sniff(path: PathLike) -> Layout:
-    """Find the layout of a table, past any title, comments and empty rows above it."""
-    lines = head_lines(path)
+def sniff_section(path: PathLike, lines: list[str], title: str) -> Layout | None:
+    """The layout of the table under a bracketed `title`, as in Illumina's files; None if there is no such line."""
+    pattern = re.compile(rf'\s*"?\[(?:{title})\]', re.IGNORECASE)
+    start = next((i + 1 for i, line in enumerate(lines) if pattern.match(line)), None)
+    if start is None:
+        return None
+    section = itertools.takewhile(lambda line: not line.lstrip('"').startswith("["), lines[start:])
+    return sniff(path, [*[""] * start, *section])
+
+
+def sniff(path: PathLike, lines: list[str] | None = None) -> Layout:
+    """Find the layout of a table, past any title, comments and empty rows above it. `lines` are its first ones."""
+    lines = head_lines(path) if lines is None else lines
     content = {i: line for i, line in enumerate(lines) if line.strip() and not line.startswith(("# ", "##", "sep="))}
     if not content:
         raise InputError(f"{path} is empty.")
@@ -124,3 +171,33 @@ def _has_decimal_commas(cells: list[str], separator: str, path: PathLike) -> boo
             "Save the file with decimal points and no thousands separator."
         )
     return bool(with_comma)
+
+
+@contextlib.contextmanager
+def _decompressed(path: Path) -> Iterator[BinaryIO]:
+    if path.suffix.lower() != ".zip":
+        _require_bgzf_end(path)
+        with xopen(path, "rb", threads=0) as stream:
+            yield stream
+        return
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
+        if len(names) != 1:
+            raise InputError(f"{path} holds {len(names)} files. Unpack it, and name the files to read.")
+        with archive.open(names[0]) as member:
+            yield cast(BinaryIO, member)
+
+
+def _require_bgzf_end(path: Path) -> None:
+    """A bgzip file that is cut between two blocks is still valid gzip: only its missing end marker tells."""
+    with path.open("rb") as file:
+        start = file.read(14)
+        if start.startswith(_BGZF_START) and start.endswith(b"BC"):
+            file.seek(max(path.stat().st_size - len(_BGZF_END), 0))
+            if file.read() != _BGZF_END:
+                raise EOFError("its bgzip end marker is missing")
+
+
+def _gzip_errors() -> list[type[Exception]]:
+    """xopen takes the fastest zlib that is installed, and each has an error of its own."""
+    return [sys.modules[name].error for name in ("isal.isal_zlib", "zlib_ng.zlib_ng") if name in sys.modules]

@@ -1,14 +1,21 @@
 """Reading a panel file. Whatever it holds, loading it runs no code and reads no other file."""
 
+import functools
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 
 from methylmark.io.atomic import PathLike
+from methylmark.panel import shipped, steps
 from methylmark.panel.frozen import FORMAT, FORMAT_VERSION, Panel
-from methylmark.schema import InputError
+from methylmark.panel.plasma.scorers import model_of
+from methylmark.plugins import member_names
+from methylmark.schema import InputError, some_of
 
 MAX_PANEL_BYTES = 1 << 30
+
+_MAX_STEP_DEPTH = 32
 
 
 class _Stamp(msgspec.Struct):
@@ -17,21 +24,51 @@ class _Stamp(msgspec.Struct):
 
 
 def load_panel(panel: PathLike | Panel) -> Panel:
-    """Load a panel from its file. A `Panel` is returned as it is."""
+    """Load a panel that ships, by its name, or a panel's file. A `Panel` is returned as it is."""
     if isinstance(panel, Panel):
         return panel
     path = Path(panel)
+    name = str(panel).strip().casefold().replace("+", "-").replace("_", "-")
+    if name in shipped.NAMES and not path.is_file():
+        return shipped.shipped_panel(name)
     if not path.is_file():
-        raise InputError(f"There is no panel file {str(path)!r}.")
+        raise InputError(f"There is no panel file {str(path)!r}. The panels that ship are {', '.join(shipped.NAMES)}.")
     if path.stat().st_size > MAX_PANEL_BYTES:
         raise InputError(f"{path} is over {MAX_PANEL_BYTES >> 30} GB, which is past the limit for a panel.")
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        stamp = msgspec.json.decode(text, type=_Stamp)
-        if stamp.format != FORMAT or stamp.version < 1:
-            raise InputError(f"{path} is not a methylmark panel. Give the panel.json that a run wrote.")
-        if stamp.version > FORMAT_VERSION:
-            raise InputError(f"{path} has panel format {stamp.version}, which needs a newer methylmark.")
-        return msgspec.json.decode(text, type=Panel)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        return _decode(path.read_text(encoding="utf-8-sig"), path)
+    except InputError:
+        raise
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a whole methylmark panel: {error}.") from error
+
+
+def _decode(text: str, path: Path) -> Panel:
+    stamp = msgspec.json.decode(text, type=_Stamp)
+    if stamp.format != FORMAT or stamp.version < 1:
+        raise InputError(f"{path} is not a methylmark panel. Give the panel.json that a run wrote.")
+    if stamp.version > FORMAT_VERSION:
+        raise InputError(f"{path} has panel format {stamp.version}, which needs a newer methylmark.")
+    panel = msgspec.json.decode(text, type=Panel)
+    if len(set(panel.features)) < len(panel.markers):
+        raise ValueError("it lists a feature twice")
+    if any(start >= end for region in panel.regions for _, start, end in region.spans.values()):
+        raise ValueError("a region ends before it starts")
+    for scorer in panel.scorers:
+        _check_steps(scorer.steps, _MAX_STEP_DEPTH)
+        model_of([scorer])
+    return panel
+
+
+def _check_steps(chain: Iterable[steps.Step], depth: int) -> None:
+    for step in chain:
+        if not depth:
+            raise ValueError(f"its steps are nested over {_MAX_STEP_DEPTH} deep")
+        if step.kind not in _step_kinds():
+            raise ValueError(f"this version has no kind of step {some_of([step.kind])}")
+        _check_steps(step.children, depth - 1)
+
+
+@functools.cache
+def _step_kinds() -> list[str]:
+    return member_names(steps.__name__)

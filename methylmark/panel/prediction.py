@@ -19,7 +19,7 @@ _FEWEST_READS = 10  # for a beta from sequencing to stand in for an array's
 def predict(scorer: Scorer, markers: list[Marker], data: AnnData) -> pd.DataFrame:
     """A row per sample: ``sample``, ``score``, ``call``, ``reason``, ``observed`` and the steps' own columns.
 
-    A ``reason`` in ``obs`` or from a step means ``no_call``; a step's ``reason_if_control`` does so below the threshold.
+    A ``reason`` in ``obs`` or from a step means ``no_call``; so does ``reason_if_control``, below the threshold.
     """
     features = [marker.id for marker in markers]
     columns = features if scorer.columns is None else scorer.columns

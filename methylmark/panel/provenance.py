@@ -12,7 +12,7 @@ from anndata import AnnData
 import methylmark
 from methylmark import schema
 
-CONTENT = "content"  # a column of ``obs``: a digest of the sample's counts, by which it is known under another name
+CONTENT = "content"  # a column that a step may add: a digest of the sample's counts, by which it is known under another name
 
 _USES = {"selected_on": "used in training", "calibrated_on": "used in calibration"}
 
@@ -40,10 +40,11 @@ def were_seen(ids: Iterable[object], seen: Iterable[str]) -> np.ndarray:
 
 def flag_seen(scores: pd.DataFrame, data: AnnData, provenance: dict[str, Any]) -> pd.DataFrame:
     """The scores with a ``flag`` on each sample that helped to make the panel, and so proves nothing about it."""
+    content = [scores.pop(CONTENT)] if CONTENT in scores else []
     uses = {flag: provenance[key] for key, flag in _USES.items() if isinstance(provenance.get(key), list)}
     if not any(uses.values()):
         return scores
-    known_by = [data.obs_names, *(data.obs[key] for key in (schema.PATIENT, CONTENT) if key in data.obs)]
+    known_by = [data.obs_names, *content, *([data.obs[schema.PATIENT]] if schema.PATIENT in data.obs else [])]
     flags = np.full(data.n_obs, "", dtype=object)
     for flag, seen in uses.items():
         flags[np.any([were_seen(ids, map(str, seen)) for ids in known_by], axis=0)] = flag

@@ -87,11 +87,17 @@ def wrapped(text: str, width: int = 50) -> str:
     return textwrap.fill(text, width)
 
 
-def class_order(labels: Any, samples: pd.Index, order: Sequence[str] | None) -> tuple[np.ndarray, list[Any]]:
-    """Each sample's label, and the classes to draw. A Series is matched by id, and anything else by position."""
-    if isinstance(labels, pd.Series) and not isinstance(samples, pd.RangeIndex) and not labels.index.equals(samples):
-        labels = labels.reindex(samples)
-    classes = pd.Categorical(labels).remove_unused_categories()
-    if len(classes) != len(samples) or classes.categories.empty:
+def by_sample(values: Any, samples: pd.Index) -> pd.Series:
+    """A value for each sample. A Series is matched by id, and anything else by position."""
+    if isinstance(values, pd.Series) and not any(isinstance(ids, pd.RangeIndex) for ids in (values.index, samples)):
+        values = values if values.index.equals(samples) else values.reindex(samples)
+    values = pd.Series(values)
+    if len(values) != len(samples) or values.isna().all():
         raise InputError("A figure needs a label for each sample, in the same order or under the same ids.")
+    return values
+
+
+def class_order(labels: Any, samples: pd.Index, order: Sequence[str] | None) -> tuple[np.ndarray, list[Any]]:
+    """Each sample's label, and the classes to draw."""
+    classes = pd.Categorical(by_sample(labels, samples)).remove_unused_categories()
     return np.asarray(classes, dtype=object), list(classes.categories if order is None else order)

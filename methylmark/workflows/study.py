@@ -1,7 +1,7 @@
 """The result that every workflow gives: an evaluation, a frozen panel, and the files that hold them."""
 
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +9,22 @@ import pandas as pd
 
 import methylmark
 from methylmark import plot
+from methylmark.evaluate.characteristics import cohort_characteristics, covariates_of
+from methylmark.evaluate.screening import predictive_values, sensitivity_at_specificity
+from methylmark.evaluate.subgroups import by_subgroup
 from methylmark.evaluate.evaluation import Evaluation
 from methylmark.evaluate.intervals import Interval
-from methylmark.io.atomic import PathLike, atomic_folder, write_json
-from methylmark.io.tables import write_table
 from methylmark.panel.frozen import Panel
 from methylmark.report.blocks import Block, Figure, Notice, Table
+from methylmark.report.methods import methods_section, versions
 from methylmark.report.page import Report, Section
+from methylmark.workflows.result import Result
+
+_MOST_COVARIATES, _MOST_SUBGROUPED = 30, 6
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Study:
+class Study(Result):
     """A panel and how well it does. Workflows extend `summary`, `tables`, `panels` and `sections`."""
 
     title: str
@@ -53,6 +58,27 @@ class Study:
         """Whether the data came from a simulator."""
         return bool(self.panel.provenance.get("simulated"))
 
+    @cached_property
+    def characteristics(self) -> pd.DataFrame | None:
+        """How the cases and controls differ in their covariates, if there are any."""
+        cohort, sheet = self.evaluation.cohort, self._covariates
+        return None if sheet.empty else cohort_characteristics(sheet, cohort.y, names=(cohort.control, cohort.case))
+
+    @cached_property
+    def subgroups(self) -> pd.DataFrame | None:
+        """The held-out accuracy within the subgroups of the first few covariates, if there are any."""
+        tested = self._covariates[self._covariates.index.isin(self.predictions["sample"])].dropna(axis=1, how="all")
+        tables = {name: by_subgroup(self.evaluation, tested[name]) for name in tested.columns[:_MOST_SUBGROUPED]}
+        return pd.concat(tables, names=["characteristic", "level"]) if tables else None
+
+    def covariates(self) -> pd.DataFrame | None:
+        """The sample sheet by sample id, less its labels. With one, the results describe the cohort and subgroups."""
+        return None
+
+    def origin(self) -> dict[str, Any]:
+        """The provenance of this result, for its methods: ``method``, ``settings``, ``random_state`` and ``inputs``."""
+        return self.panel.provenance
+
     def evaluations(self) -> dict[str, Evaluation]:
         """The rows of the accuracy table and the ROC curves, with the panel's own first."""
         return {"Panel": self.evaluation}
@@ -72,11 +98,15 @@ class Study:
             "simulated": self.simulated,
             "notes": self.notes,
             "methylmark": methylmark.__version__,
+            "versions": versions(),
+            "inputs": self.origin().get("inputs", []),
         }
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The tables to write, by file name."""
-        return {"predictions.tsv": self.predictions, "folds.tsv": self.folds}
+        described = {"characteristics.tsv": self.characteristics, "subgroups.tsv": self.subgroups}
+        tables = {"predictions.tsv": self.predictions, "folds.tsv": self.folds}
+        return tables | {name: table for name, table in described.items() if table is not None}
 
     def panels(self) -> dict[str, Panel]:
         """The panels to write, by file name."""
@@ -86,25 +116,37 @@ class Study:
         """The report's sections between the accuracy, which comes first, and the notes."""
         return [Section("The panel", [Table(self.panel.table())])]
 
+    def accuracy_figures(self) -> list[Block]:
+        """The figures under the accuracy table."""
+        return [Figure(partial(plot.roc, self.evaluations()), "Held-out ROC. Dots mark the thresholds.", (4.6, 4.4))]
+
+    def screening(self) -> list[Block]:
+        """The panel at fixed specificities, and at the prevalences that it may meet."""
+        fixed = (
+            "Points of the held-out ROC curve, with 95% intervals. A lower limit of 0 means that there are too few "
+            "controls to place that specificity."
+        )
+        return [
+            Table(sensitivity_at_specificity(self.evaluation), fixed),
+            Table(predictive_values(self.evaluation), "What a call at the panel's threshold means, by prevalence."),
+        ]
+
     def report(self) -> Report:
         """The whole report."""
-        roc = Figure(partial(plot.roc, self.evaluations()), "Held-out ROC. Dots mark the thresholds.", (4.6, 4.4))
-        accuracy = Section("Accuracy", [*self._accuracy(), roc])
-        return Report(self.title, [accuracy, *self.sections(), Section("Notes", self.notes)], self.simulated)
-
-    def save(self, folder: PathLike) -> None:
-        """Write the result into a folder. An earlier result there stays whole until every new file is ready."""
-        with atomic_folder(folder) as scratch:
-            self.write_files(scratch)
+        sections = [
+            Section("Accuracy", [*self._accuracy(), *self.accuracy_figures()]),
+            *self.sections(),
+            Section("Use as a screening test", self.screening()),
+            Section("The cohort", self._cohort_blocks()),
+            Section("Notes", self.notes),
+            methods_section(self.origin(), self.protocol),
+        ]
+        return Report(self.title, sections, self.simulated)
 
     def write_files(self, folder: Path) -> None:
-        """Write each of the result's files."""
-        write_json(self.summary(), folder / "summary.json")
+        super().write_files(folder)
         for name, panel in self.panels().items():
             panel.save(folder / name)
-        for name, table in self.tables().items():
-            write_table(table, folder / name, header=not name.endswith(".bed"))
-        self.report().save(folder / "report.html")
 
     def __repr__(self) -> str:
         figures = {name: getattr(self.evaluation, name) for name in ("auc", "sensitivity", "specificity")}
@@ -118,6 +160,25 @@ class Study:
     def _repr_html_(self) -> str:
         sections = [Section("Accuracy", self._accuracy()), Section("The panel", [Table(self.panel.table(), "", 10)])]
         return Report(self.title, [*sections, Section("Notes", self.notes)], self.simulated)._repr_html_()
+
+    @cached_property
+    def _covariates(self) -> pd.DataFrame:
+        sheet = self.covariates()
+        sheet = pd.DataFrame() if sheet is None else sheet.reindex(self.evaluation.cohort.samples)
+        return sheet[covariates_of(sheet)[:_MOST_COVARIATES]]
+
+    def _cohort_blocks(self) -> list[Block]:
+        if self.characteristics is None:
+            return []
+        cohort = self.evaluation.cohort
+        caption = "A difference here, such as in age or batch, may be what the panel has learned."
+        if len(pd.unique(cohort.patients)) < len(cohort):
+            caption += " Some patients gave several samples, which these tests do not allow for."
+        blocks: list[Block] = [Table(self.characteristics, caption)]
+        if self.subgroups is not None:
+            caption = "Held-out accuracy by subgroup. One with no controls has its AUC against all the controls."
+            blocks.append(Table(self.subgroups, caption))
+        return blocks
 
     def _accuracy(self) -> list[Block]:
         cohort, (low, high) = self.evaluation.cohort, self.auc_ci

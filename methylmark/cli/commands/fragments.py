@@ -30,7 +30,8 @@ def command(files: tuple[Path, ...], out: Path, open_regions: Path | None, **set
 
     A batch that was killed, or that had a bad file, resumes when the same command is run again.
     """
-    from methylmark.fragments.settings import FAILED, FAMILY
+    from methylmark.fragments.settings import FAILED
+    from methylmark.io.feature_table import FAMILY
 
     if open_regions:
         from methylmark.fragments.vplots import VPlots

@@ -1,14 +1,12 @@
 """A feed-forward network. Parameters: ``layers``, each with ``weights``, ``bias`` and ``activation``.
 
 Weights of two axes (inputs x outputs) are a dense layer, which flattens what it is given. Weights of four (outputs x
-inputs x height x width) are a convolution without padding, with a ``stride`` of (down, across). Batch normalisation is
-folded into the weights, and dropout does nothing once training is over.
-
-With ``source`` set to ``vplots`` the network takes each sample's min-max scaled V-plots, and not the batch's columns.
+inputs x height x width) are a convolution without padding, with a ``stride`` of (down, across) and a bias for each
+output, or for each place and output. Batch normalisation is folded into the weights, and dropout is left out.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -34,12 +32,12 @@ class Layer(NamedTuple):
     stride: tuple[int, int] = (1, 1)
 
 
-def network_step(layers: list[Layer], **params: Any) -> Step:
+def network_step(layers: list[Layer]) -> Step:
     """The step of some layers. Weights are kept as float32, so that a saved panel scores as the fitted one does."""
     stored = [
         x._replace(weights=np.asarray(x.weights, np.float32), bias=np.asarray(x.bias, np.float32)) for x in layers
     ]
-    return Step("network", {"layers": [layer._asdict() for layer in stored], **params})
+    return Step("network", {"layers": [layer._asdict() for layer in stored]})
 
 
 def layers_of(step: Step) -> list[Layer]:

@@ -8,6 +8,6 @@ from methylmark.workflows.study import Study
 
 
 def run(folder: Path, *, random_state: int, n_jobs: int | None) -> Study:
-    # A twenty-fifth of the paper's patients, so the planted effects are stronger than real ones.
-    study = hospital(40_000, effect=1.5, incidence=0.002, random_state=random_state).write(folder, subfolder="input")
+    # With so few patients, the cancer must be commoner and its causes stronger than they really are.
+    study = hospital(60_000, effect=1.5, incidence=0.0015, random_state=random_state).write(folder, subfolder="input")
     return ehr_study(study, random_state=random_state, n_jobs=n_jobs)

@@ -23,7 +23,7 @@ from methylmark.io.tables import write_table
 from methylmark.panel.provenance import describe_origin
 from methylmark.schema import InputError, log, some_of
 from methylmark.workflows.health_records.result import RecordsStudy
-from methylmark.workflows.health_records.risk_model import DIABETES, Patients, RiskModel, fit_risk_model
+from methylmark.workflows.health_records.risk_model import DIABETES, CaseWeights, Patients, RiskModel, fit_risk_model
 
 _BALANCED = 0.1  # the usual limit on a standardised difference
 
@@ -73,7 +73,7 @@ def analyse(records: Records, study: EhrStudy, *, random_state: int = 0, n_jobs:
     names = [*(features.DEMOGRAPHICS if study.model.demographics or not chosen else ()), *chosen]
     known = list(dict.fromkeys([*features.DEMOGRAPHICS, *chosen]))
     development, validation = (_patients(records, s, known, study) for s in (cohorts.development, cohorts.validation))
-    options = {"case_weight": _case_weight(development.sample, study), "random_state": random_state, "n_jobs": n_jobs}
+    options = {"weights": _case_weights(cohorts, study), "random_state": random_state, "n_jobs": n_jobs}
 
     def fit(names: list[str], rows: tuple[np.ndarray, np.ndarray] | None = None) -> RiskModel:
         sides = [
@@ -130,9 +130,16 @@ def _patients(records: Records, sample: Sample, names: list[str], study: EhrStud
     return Patients(sample, X, demographics(records, sample).assign(**{DIABETES: diabetes}))
 
 
-def _case_weight(sample: Sample, study: EhrStudy) -> float:
-    true, seen = study.model.prevalence, float(sample.y.mean())
-    return 1.0 if true is None else true / (1 - true) * (1 - seen) / seen
+def _case_weights(cohorts: Cohorts, study: EhrStudy) -> CaseWeights:
+    def weight(sample: Sample, true: float) -> float:
+        seen = float(sample.y.mean())
+        return true / (1 - true) * (1 - seen) / seen if 0 < true < 1 else 1.0
+
+    if study.model.prevalence is not None:  # the tables are a sample, so their person-time means nothing
+        return CaseWeights(*[weight(cohorts.development, study.model.prevalence)] * 3)
+    return CaseWeights(
+        weight(cohorts.development, cohorts.early_risk), weight(cohorts.validation, cohorts.later_risk), 1
+    )
 
 
 def _needed(study: EhrStudy) -> int:

@@ -22,6 +22,7 @@ from methylmark.workflows.study import Study
 FIRST, SECOND, BASELINE = "Everyone", "No pancreatic history", "Age and sex alone"
 
 _DRAWN = 20
+_LIMITS = {"low": "odds_ratio_low", "high": "odds_ratio_high"}
 _SHARED_KEYS = ("case", "control", "n_patients", "protocol", "simulated", "notes", "methylmark")
 
 
@@ -72,7 +73,7 @@ class RecordsStudy(Study):
         return {
             "records.tsv": self.counts,
             "attrition.tsv": self._attrition,
-            "balance.tsv": self.matching.balance,
+            "balance.tsv": self._balance,
             "characteristics.tsv": pd.concat(self.characteristics, names=["cohort", None]).droplevel(1),
             "phewas.tsv": self._phewas,
             "label_flip.tsv": self.label_flips,
@@ -115,7 +116,10 @@ class RecordsStudy(Study):
         return "\n".join([*lines, f"  {self._enrichment()}"])
 
     def _repr_html_(self) -> str:
-        sections = [Section("Accuracy", self._overview()), Section("Screening", [Table(self._screening(FIRST))])]
+        sections = [
+            Section("Accuracy", self._overview()),
+            Section("Screening", [Table(self._screening(FIRST), "In percent.")]),
+        ]
         return Report(self.title, [*sections, Section("Notes", self.notes)], self.simulated)._repr_html_()
 
     @cached_property
@@ -129,6 +133,10 @@ class RecordsStudy(Study):
     @cached_property
     def _attrition(self) -> pd.DataFrame:
         return disclosure.shown_attrition(self.attrition, self.settings.report.min_count)
+
+    @cached_property
+    def _balance(self) -> pd.DataFrame:
+        return disclosure.shown_balance(self.matching.balance, self.matching.sample.y, self.settings.report.min_count)
 
     @cached_property
     def _phewas(self) -> pd.DataFrame:
@@ -152,21 +160,30 @@ class RecordsStudy(Study):
         return [headline, Table(table.rename_axis("Model"), caption)]
 
     def _screening(self, name: str) -> pd.DataFrame:
-        return self._models[name].screening.drop(columns="percent")
+        """The screening table in units in which a rare disease's figures can be read."""
+        table = self._models[name].screening.drop(columns=["percent", "risk_from"])
+        shares = table.columns[table.columns.str.match("ppv|npv|sensitivity|specificity")]
+        return table.assign(**{name: 100 * table[name] for name in shares}).assign(
+            npv=table["npv"].map(lambda npv: f"{100 * npv:.2f}", na_action="ignore")
+        )
 
     def _model_blocks(self, name: str) -> list[Block]:
         shown = self._models[name]
         odds, calibration = shown.odds_ratios.rename(index=self.labels), shown.model.calibration
         drawn = odds.dropna(subset="odds_ratio").nsmallest(_DRAWN, "p")
-        columns = {"low": "odds_ratio_low", "high": "odds_ratio_high"}
+        source = "the given prevalence" if self.settings.model.prevalence else "the incidence in the earlier years"
         return [
-            f"Risks are set to the {'given' if self.settings.model.prevalence else 'development'} prevalence. In the "
-            f"later cohort their mean is {calibration['predicted']:.3%}, against {calibration['observed']:.3%} seen.",
-            Table(self._screening(name), "Screening the later cohort. Enrichment is the PPV over the prevalence."),
-            Figure(partial(plot.ppv_by_percentile, shown.screening), "PPV, with its 95% interval."),
+            f"The score is the risk within {self.settings.cohort.control_lead_years:g} years, set to {source}. In the "
+            f"later cohort its mean is {calibration['predicted']:.2%}, against {calibration['observed']:.2%} seen.",
+            Table(
+                self._screening(name),
+                "Screening the later cohort, in percent. Enrichment is the PPV over the prevalence. The PPV in horizon "
+                "is rescaled from this cohort's share of cases to the incidence in its years.",
+            ),
+            Figure(partial(plot.ppv_by_percentile, shown.screening), "PPV, with its 95% interval.", (4.6, 3.9)),
             Figure(partial(plot.odds_ratios, drawn), "Adjusted odds ratios.", (5.6, max(1.2 + 0.24 * len(drawn), 3.9))),
             Table(
-                odds.rename(columns=columns),
+                odds.rename(columns=_LIMITS),
                 "Odds ratios adjusted for each other, in development patients; age's is "
                 "for a year. These patients also chose the features, so the ratios lean away from 1.",
             ),
@@ -196,17 +213,18 @@ class RecordsStudy(Study):
         if table.empty:
             return blocks
         manhattan = partial(plot.manhattan, table, threshold=rules.alpha / len(self.phewas))
-        blocks.append(Figure(manhattan, "Each code's p. The line is Bonferroni's threshold.", (9, 3.8)))
+        caption = "The line is Bonferroni's threshold. Rare codes are left out, and p from a small count is rounded."
+        blocks.append(Figure(manhattan, caption, (9, 3.8)))
         known = table.dropna(subset="odds_ratio")
         for kind, part in known.groupby(known.index.str.startswith(labs.PREFIX)):
             caption = f"The {'labs' if kind else 'codes'} with the least p, in the matched cohort."
             blocks.append(Figure(partial(plot.code_prevalence, part.head(12)), caption, (4.4 if kind else 5.8, 4.4)))
-        shown = table.rename(columns={"low": "odds_ratio_low", "high": "odds_ratio_high"})
-        return [*blocks, Table(shown, "Odds ratios in the matched cohort. phewas.tsv has all the rows.", _DRAWN)]
+        shown = table.rename(columns=_LIMITS).drop(columns=["of_cases", "of_controls", "test", "p_bonferroni"])
+        return [*blocks, Table(shown, "Odds ratios in the matched cohort. phewas.tsv has more.", _DRAWN)]
 
     def _matching_blocks(self) -> list[Block]:
         return [
-            Table(self.matching.balance, "Means, and standardised differences. Under 0.1 counts as balanced."),
+            Table(self._balance, "Means, and standardised differences. Under 0.1 counts as balanced."),
             Table(self.characteristics["matched"], "The matched cohort, at its prediction times."),
         ]
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,14 @@ HEADLINE_PERCENTS = (1, 5)
 _AGE_BANDS = {"under 50": 50, "50 to 59": 60, "60 to 69": 70, "70 to 79": 80, "80 and over": np.inf}
 
 
+class CaseWeights(NamedTuple):
+    """What a case counts for, beside a control, to give each cohort its true prevalence."""
+
+    development: float
+    validation: float
+    screening: float  # 1, as in the paper, unless the tables are a sample
+
+
 @dataclass(frozen=True)
 class Patients:
     """A cohort with its features, and what describes each patient."""
@@ -51,13 +59,15 @@ class RiskModel:
     fit: PopulationRisk
     validation: Patients
     study: EhrStudy
+    weights: CaseWeights
     ids: pl.Series  # of the validation patients
 
     @cached_property
     def threshold(self) -> float:
         """The risk that flags the top `screen_percent` of the development patients."""
         risks = self._risks(self.fit.profiles.X)[self.fit.profiles.of_patient]
-        return float(top_thresholds(risks, np.array(self.study.model.screen_percent / 100), self._weights(self.fit.y)))
+        weights = np.where(self.fit.y, self.weights.development, 1)
+        return float(top_thresholds(risks, np.array(self.study.model.screen_percent / 100), weights))
 
     @cached_property
     def risks(self) -> np.ndarray:
@@ -80,10 +90,11 @@ class RiskModel:
     def screening(self) -> pd.DataFrame:
         """What screening would find: among everyone, among those with diabetes, and at each percentile of risk."""
         y, percents = self.validation.sample.y, sorted({*self.study.report.percentiles, *HEADLINE_PERCENTS})
-        thresholds = top_thresholds(self.risks, np.array(percents) / 100, self._weights(y))
+        thresholds = top_thresholds(self.risks, np.array(percents) / 100, np.where(y, self.weights.screening, 1))
         groups = {EVERYONE: np.ones(len(y), dtype=bool), DIABETES: self.validation.traits[DIABETES].to_numpy()}
         groups |= {top(percent): self.risks >= at for percent, at in zip(percents, thresholds, strict=True)}
-        table = screening_yield(y, groups, self.fit.case_weight)
+        table = screening_yield(y, groups, self.weights.screening)
+        table["ppv_in_horizon"] = screening_yield(y, groups, self.weights.validation)["ppv"]
         table.insert(0, "percent", [np.nan, np.nan, *percents])
         table.insert(1, "risk_from", [np.nan, np.nan, *thresholds])
         return table.assign(against_diabetes=table["ppv"] / (table["ppv"][DIABETES] or np.nan))
@@ -102,7 +113,8 @@ class RiskModel:
         y = self.validation.sample.y
         means = {"predicted": self.risks, "observed": y}
         slope = calibration_summary(y, self.risks)["slope"] if np.ptp(self.risks) else np.nan
-        return {name: float(np.average(of, weights=self._weights(y))) for name, of in means.items()} | {"slope": slope}
+        weights = np.where(y, self.weights.validation, 1)
+        return {name: float(np.average(of, weights=weights)) for name, of in means.items()} | {"slope": slope}
 
     def label_flips(self, random_state: int) -> pd.DataFrame:
         """The later cohort's AUC after training on labels with errors: by its recorded labels, and by flipped ones."""
@@ -140,20 +152,29 @@ class RiskModel:
     def _risks(self, X: Any) -> np.ndarray:
         return run_steps([self.fit.step], Batch(X)).values
 
-    def _weights(self, y: np.ndarray) -> np.ndarray:
-        return np.where(y == 1, self.fit.case_weight, 1.0)
-
 
 def fit_risk_model(
-    records: Records, development: Patients, validation: Patients, names: list[str], study: EhrStudy, **options: Any
+    records: Records,
+    development: Patients,
+    validation: Patients,
+    names: list[str],
+    study: EhrStudy,
+    *,
+    weights: CaseWeights,
+    **options: Any,
 ) -> RiskModel:
     """Tune and fit a model. The `options` are those of `fit_population_risk`."""
     rules = study.model
     fit = fit_population_risk(
-        development.X, development.sample.y, l1_ratios=rules.l1_ratios, n_folds=rules.folds, **options
+        development.X,
+        development.sample.y,
+        l1_ratios=rules.l1_ratios,
+        n_folds=rules.folds,
+        case_weight=weights.development,
+        **options,
     )
     ids = records.ids.gather(validation.sample.patients)
-    return RiskModel(features=names, fit=fit, validation=validation, study=study, ids=ids)
+    return RiskModel(features=names, fit=fit, validation=validation, study=study, weights=weights, ids=ids)
 
 
 def flipped(y: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:

@@ -56,7 +56,7 @@ class Shown:
 
     @cached_property
     def risk_groups(self) -> pd.DataFrame:
-        y, weight = self.model.validation.sample.y, self.model.fit.case_weight
+        y, weight = self.model.validation.sample.y, self.model.weights.validation
         return risk_groups(y, self.model.risks, min_count=self.min_count, case_weight=weight)
 
     def accuracy(self) -> dict[str, float]:

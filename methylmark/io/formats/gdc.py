@@ -1,0 +1,57 @@
+"""The GDC's files of one sample each: SeSAMe betas, STAR gene counts and miRNA counts."""
+
+import re
+from dataclasses import replace
+
+from anndata import AnnData
+
+from methylmark.io.feature_ids import is_feature
+from methylmark.io.file_ids import ids_of_files
+from methylmark.io.matrices.assembly import read_grid
+from methylmark.io.matrices.grid import text_grid
+from methylmark.io.reading import Reading, Source
+from methylmark.io.stacking import stack
+from methylmark.io.tables import find_column
+from methylmark.io.text import MISSING, NUMBER, Layout, split_line
+from methylmark.parallel import thread_map
+
+# The column of ids, the column of values, and their scale.
+_COLUMNS = (("Composite Element REF", "Beta_value", None), ("gene_id", "unstranded", "counts"), ("miRNA_ID", "read_count", "counts"))
+_SUMMARY_ROWS = r"N_(unmapped|multimapping|noFeature|ambiguous)|__"
+
+
+def accepts(source: Source) -> bool:
+    return _one_sample(source) is not None
+
+
+def read_together(sources: list[Source], reading: Reading) -> AnnData:
+    def read_one(named: tuple[Source, str]) -> AnnData:
+        source, sample = named
+        layout, scale = _one_sample(source) or (source.layout, None)
+        settings = replace(reading, scale=reading.scale or scale, orientation="samples-in-columns")
+        data = read_grid(text_grid(source, layout), settings, sample=sample)
+        return data if scale is None and not data.var_names[-1].startswith("__") else _without_summaries(data)
+
+    ids = ids_of_files([source.path for source in sources], reading.samples)
+    return stack(thread_map(read_one, zip(sources, ids, strict=True), reading.n_jobs), sources)
+
+
+def _without_summaries(data: AnnData) -> AnnData:
+    return data[:, ~data.var_names.str.match(_SUMMARY_ROWS)].copy()
+
+
+def _one_sample(source: Source) -> tuple[Layout, str | None] | None:
+    """The layout with every column but the ids and the values named as annotation, and any scale that it implies."""
+    first = next((i for i, line in enumerate(source.lines[:10]) if is_feature(line.lstrip('"'))), None)
+    if first is not None and first == next(i for i, line in enumerate(source.lines) if re.search(r"\w", line)):
+        for separator in "\t;, ":
+            cells = split_line(source.lines[first][:200], separator)
+            if len(cells) == 2 and (NUMBER.fullmatch(cells[1]) or cells[1] in MISSING):
+                commas = separator != "," and any("," in line for line in source.lines)
+                return Layout(separator, commas, ["ID_REF", "value"], first), None
+    header = source.layout.header
+    for ids, values, scale in _COLUMNS:
+        column = find_column(header[:30], [values])
+        if column and find_column(header[:1], [ids]) and header.count(column) == 1:
+            return replace(source.layout, header=["value" if name == column else "ID_REF" for name in header]), scale
+    return None

@@ -1,0 +1,1 @@
+"""What the matrix formats share: telling values from other columns, and features from samples."""

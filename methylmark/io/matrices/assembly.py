@@ -1,0 +1,131 @@
+"""From a grid to AnnData."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from methylmark import schema
+from methylmark.io.feature_ids import are_features, are_positions, is_feature
+from methylmark.io.matrices import columns as roles
+from methylmark.io.matrices.grid import Grid
+from methylmark.io.matrices.orientation import samples_in_rows
+from methylmark.io.reading import Reading
+from methylmark.io.samples import require_unique
+from methylmark.io.scale import settle_scale
+from methylmark.io.tables import find_column, infer_numbers
+from methylmark.io.text import MISSING, NUMBER
+from methylmark.schema import InputError, add_note, some_of
+
+SIGNAL_OFFSET = 100  # Illumina's, which keeps the betas of dim probes steady
+
+
+def read_grid(grid: Grid, reading: Reading, *, sample: str = "") -> AnnData:
+    """Read a matrix. `sample` names the one sample of a file whose header gives only quantities."""
+    if len(grid.header) < 2:
+        raise InputError(f"{grid.where} has one column. A matrix needs feature ids, then a column per sample.")
+    if not grid.rows:
+        raise InputError(f"{grid.where} has a header but no values.")
+    if is_feature(grid.header[0]) and all(NUMBER.fullmatch(name) or name in MISSING for name in grid.header[1:]):
+        raise InputError(f"{grid.where} has no header. Add a first row that names its samples.")
+    ids = roles.id_column(grid)
+    places = [] if are_features(grid.cells(ids)) else _position_columns(grid)
+    if not places and samples_in_rows(grid, ids, reading):
+        return _from_rows(grid, ids, reading)
+    return _from_columns(grid, places or [ids], reading, sample)
+
+
+def from_values(
+    values: np.ndarray, *, obs: pd.DataFrame, var: pd.DataFrame, reading: Reading, where: object, **layers: np.ndarray
+) -> AnnData:
+    """The dataset of a features x samples array, once its modality and scale are settled."""
+    if not values.size:
+        raise InputError(f"{where} has a header but no values.")
+    require_unique(obs.index, what="sample id", where=where)
+    ids = var.index.to_numpy()
+    modality, scale = settle_scale(values, ids, modality=reading.modality, scale=reading.scale, where=where)
+    if modality == "methylation":
+        if are_positions(ids) and not schema.builds_in(var.columns):
+            from methylmark.io.matrices.positions import loci_of_ids
+
+            placed = loci_of_ids(list(ids), reading, where)
+            var = var if placed is None else placed
+        require_unique(var.index, what="feature id", where=where)
+    else:
+        layers.pop(roles.DETECTION, None)  # a transcript that is not detected is low, not missing
+    uns = {schema.MODALITY: modality, schema.SCALE: scale}
+    repeated = None if var.index.is_unique else var.index.to_numpy()
+    numbered = var if repeated is None else var.assign(id=repeated).set_axis(np.arange(len(var)).astype(str))
+    data = AnnData(values.T, obs=obs.rename_axis("sample"), var=numbered, uns=uns, layers={k: v.T for k, v in layers.items()})
+    if repeated is None:
+        return data
+    from methylmark.io.averaging import average_features
+
+    return average_features(data, pd.Series(repeated, data.var_names))
+
+
+def _position_columns(grid: Grid) -> list[int]:
+    """The chromosome, then a position or a start and any end."""
+    names = grid.header[:8]
+    chrom = find_column(names, roles.CHROM_NAMES)
+    start = find_column(names, [*roles.POSITION_NAMES, "start", "chromStart"])
+    end = find_column(names, ["end", "chromEnd"])
+    if not (chrom and start) or grid.is_text(0) and names.index(chrom) and not are_positions(grid.cells(0)):
+        return []
+    return [names.index(name) for name in (chrom, start, end) if name]
+
+
+def _from_columns(grid: Grid, keys: list[int], reading: Reading, sample: str) -> AnnData:
+    found = roles.sample_columns(grid, keys)
+    numbers = [i for columns in found.quantities.values() for i in columns]
+    texts, values = grid.load(keys, numbers + found.unnamed)
+    if not np.isnan(values[:, len(numbers) :]).all():
+        raise InputError(f"{grid.where} has a column of values with no name in the header. Name it or remove it.")
+    layers = dict(zip(found.quantities, np.split(values[:, : len(numbers)], len(found.quantities), axis=1), strict=True))
+    if roles.VALUE not in layers:
+        layers[roles.VALUE] = betas_of_signals(layers[roles.METHYLATED], layers[roles.UNMETHYLATED])
+        reading = replace(reading, modality="methylation", scale="beta")
+    var = pd.DataFrame(index=pd.Index(texts[0], dtype=object)) if len(keys) == 1 else _placed(grid, keys, texts, reading)
+    if len(keys) > 1:
+        reading = replace(reading, modality=reading.modality or "methylation")
+    obs = pd.DataFrame(index=pd.Index([name or sample for name in found.samples], dtype=object))
+    data = from_values(layers.pop(roles.VALUE), obs=obs, var=var, reading=reading, where=grid.where, **layers)
+    if found.left_out:
+        add_note(data, f"Left out the columns of {grid.where} that hold words: {some_of(found.left_out)}.")
+    return data
+
+
+def betas_of_signals(methylated: np.ndarray, unmethylated: np.ndarray) -> np.ndarray:
+    """Illumina's beta. A probe with no signal at all is missing."""
+    methylated = np.maximum(methylated, 0)
+    total = methylated + np.maximum(unmethylated, 0)
+    total[total == 0] = np.nan
+    return methylated / (total + SIGNAL_OFFSET)
+
+
+def _placed(grid: Grid, keys: list[int], texts: list[list[str | None]], reading: Reading) -> pd.DataFrame:
+    from methylmark.io.matrices.positions import loci
+
+    chrom, start, *end = (np.array(column, dtype=object) for column in texts)
+    named = find_column([grid.header[keys[1]]], roles.POSITION_NAMES) is not None
+    var = loci(chrom, start, end[0] if end else None, reading, grid.where, one_based=named)
+    return pd.DataFrame(index=[f"{c}:{s}-{e}" for c, s, e in zip(*texts, strict=True)]) if var is None else var
+
+
+def _from_rows(grid: Grid, ids: int, reading: Reading) -> AnnData:
+    """Columns of words are facts about the samples; so are numbers that stand beside known feature ids."""
+    named = [i for i, name in enumerate(grid.header) if i != ids and name]
+    known = are_features([grid.header[i] for i in named])
+    edges = {*named[:50], *named[-50:]} if known else named
+    facts = sorted(i for i in edges if grid.is_text(i) or (known and _is_fact(grid.header[i])))
+    numbers = sorted(set(named) - set(facts))
+    (samples, *texts), values = grid.load([ids, *facts], numbers)
+    obs = pd.DataFrame(dict(zip((grid.header[i] for i in facts), texts, strict=True)), dtype=object)
+    obs = infer_numbers(obs).reindex(range(len(samples))).set_axis(pd.Index(samples, dtype=object))
+    var = pd.DataFrame(index=pd.Index([grid.header[i] for i in numbers], dtype=object))
+    return from_values(values.T, obs=obs, var=var, reading=reading, where=grid.where)
+
+
+def _is_fact(name: str) -> bool:
+    return not is_feature(name) and not name.lower().startswith(("nv-", "ctl"))

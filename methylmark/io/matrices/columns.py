@@ -1,0 +1,119 @@
+"""Which columns of a matrix are samples, and which are their signals, their detection p-values, or annotation."""
+
+import re
+from dataclasses import dataclass
+
+from methylmark.io.detection import DETECTION
+from methylmark.io.feature_ids import are_features
+from methylmark.io.matrices.grid import Grid
+from methylmark.io.samples import require_unique
+from methylmark.io.tables import find_column, name_key
+from methylmark.schema import InputError, some_of
+
+VALUE, METHYLATED, UNMETHYLATED = "value", "methylated_signal", "unmethylated_signal"
+
+FEATURE_ID_NAMES = ("ID_REF", "TargetID", "IlmnID", "Composite Element REF", "Reporter REF", "probe_id", "probe", "cpg")
+FEATURE_ID_NAMES += ("feature", "feature_id", "gene_id", "gene", "miRNA_ID", "mirna", "symbol", "transcript_id")
+CHROM_NAMES = ("chr", "chrom", "chromosome", "seqnames")
+POSITION_NAMES = ("pos", "position", "MAPINFO", "base")
+
+_INDEX = re.compile(r"(?i)|x|index|unnamed: ?\d+|row.?(names?|number)?|\.\.\.1")
+_ANNOTATION = {name_key(name) for name in (*FEATURE_ID_NAMES, *CHROM_NAMES, *POSITION_NAMES)} | {
+    *("start", "end", "strand", "width", "length", "genomiccoordinate", "genomebuild", "index", "probeida", "probeidb"),
+    *("addressaid", "addressbid", "arrayaddressid", "entrezgeneid", "genesymbol", "genename", "coordinate36"),
+}
+_SIGNAL = r"(?:\W?(?:signal|intensity|signal.intensity|intensities)s?)?"
+_QUANTITIES = {
+    DETECTION: r"(?:det(?:ection)?\W*)?p\W?val(?:ue)?s?|detection(?:\W?p)?|det\W?p",
+    UNMETHYLATED: rf"un\W?meth(?:ylated)?{_SIGNAL}|signal\W?(?:a|cy3)",
+    METHYLATED: rf"meth(?:ylated)?{_SIGNAL}|signal\W?(?:b|cy5)",
+    VALUE: r"(?:(?:avg|average)\W?)?beta(?:\W?values?)?|avg\W?signal|m.values?|value",
+    "other": r"avg.nbeads(?:.[ab])?|bead.std(?:err|ev)(?:.[ab])?|narrays|array.stdev|intensity|(?:min|max).signal",
+}
+_ANY_QUANTITY = "|".join(f"(?P<{name}>{pattern})" for name, pattern in _QUANTITIES.items())
+# The quantity follows the sample's name, or leads it; R numbers the repeats of a bare one.
+_SPELLINGS = [
+    re.compile(rf"(?i)(?:(?P<sample>.+?)\W+)??(?:{_ANY_QUANTITY})(?:\.\d+)?"),
+    re.compile(rf"(?i)(?:{_ANY_QUANTITY})\W+(?P<sample>.+)"),
+]
+
+
+@dataclass(frozen=True)
+class SampleColumns:
+    """The samples, and for each quantity that the file has, their columns."""
+
+    samples: list[str]
+    quantities: dict[str, list[int]]
+    left_out: list[str]  # columns of words that no known name explains
+    unnamed: list[int]
+
+
+def id_column(grid: Grid) -> int:
+    """The column that names the rows, past any leftover row numbers."""
+    first = range(min(len(grid.header), 12))
+    last = len(grid.header) - 1  # where pandas stores its index in Parquet
+    known = next((i for i in [*first, last] if are_features(grid.cells(i))), None)
+    if known is not None:
+        return known
+    if grid.header[last] == "__index_level_0__":
+        return last
+    numbered = _INDEX.fullmatch(grid.header[0]) and all(cell.isdecimal() for cell in grid.cells(0))
+    return int(bool(numbered and last and (grid.is_text(1) or find_column(grid.header[1:2], FEATURE_ID_NAMES))))
+
+
+def sample_columns(grid: Grid, taken: list[int]) -> SampleColumns:
+    """Sort the columns that are not `taken` by their names."""
+    rest = [i for i, name in enumerate(grid.header) if i not in taken and name_key(name) not in _ANNOTATION]
+    rest = [i for i in rest if not (i < min(taken) and _INDEX.fullmatch(grid.header[i]))]
+    words = {i for i in rest if grid.is_text(i)}
+    unnamed = [i for i in rest if not grid.header[i] and i not in words]
+    meanings = _believable({i: _meaning(grid.header[i]) for i in rest if grid.header[i] and i not in words}, grid)
+    labelled = any(quantity in (VALUE, METHYLATED) for _, quantity in meanings.values())
+    found: dict[str, list[tuple[str, int]]] = {}
+    previous = ""
+    for i, (sample, quantity) in meanings.items():
+        if quantity != "other" and (quantity or not labelled):
+            previous = sample or previous
+            found.setdefault(quantity or VALUE, []).append((previous, i))
+    left_out = [] if labelled else [grid.header[i] for i in sorted(words)]
+    return SampleColumns(*_by_sample(found, grid), left_out, unnamed)
+
+
+def _meaning(name: str) -> tuple[str, str | None]:
+    """A column's sample and quantity. Underscores part words here, though they are letters to a regular expression."""
+    for spelling in _SPELLINGS:
+        if found := spelling.fullmatch(name.replace("_", " ")):
+            return name[slice(*found.span("sample"))] if found["sample"] else "", next(q for q in _QUANTITIES if found[q])
+    return name, None
+
+
+def _believable(meanings: dict[int, tuple[str, str | None]], grid: Grid) -> dict[int, tuple[str, str | None]]:
+    """A few samples may be called ``fully methylated`` or ``beta cells``: a true quantity outnumbers the plain names."""
+    plain = sum(quantity is None for _, quantity in meanings.values())
+    measured = sum(quantity in (VALUE, METHYLATED) for _, quantity in meanings.values())
+    signals = {quantity for _, quantity in meanings.values()} & {METHYLATED, UNMETHYLATED}
+    sure = any(re.search(r"(?i)avg.(beta|signal)|methylated.signal", grid.header[i]) for i in meanings)
+    if sure or (measured > plain and len(signals) != 1):
+        return meanings
+    return {i: meaning if meaning[1] == DETECTION else (grid.header[i], None) for i, meaning in meanings.items()}
+
+
+def _by_sample(found: dict[str, list[tuple[str, int]]], grid: Grid) -> tuple[list[str], dict[str, list[int]]]:
+    lead = next((quantity for quantity in (VALUE, METHYLATED, UNMETHYLATED) if quantity in found), None)
+    if lead is None:
+        held = "only detection p-values" if found else "no column of numbers"
+        raise InputError(f"{grid.where} has {held}. A matrix needs feature ids, then a column of values per sample.")
+    if lead != VALUE:
+        found = {METHYLATED: [], UNMETHYLATED: []} | found
+    samples = [sample for sample, _ in found[lead]]
+    quantities = {}
+    for quantity, columns in found.items():
+        require_unique([sample for sample, _ in columns], what="sample id", where=grid.where)
+        places = {sample.casefold(): i for sample, i in columns}
+        odd = places.keys() ^ {sample.casefold() for sample in samples}
+        if odd and not (quantity == DETECTION and len(columns) == len(samples)):
+            raise InputError(f"{grid.where} lacks a {lead} or a {quantity} column for {some_of(sorted(odd))}.")
+        # P-values under other names than their samples' follow them in order.
+        by_order = odd or len(places) < len(columns)
+        quantities[quantity] = [i for _, i in columns] if by_order else [places[name.casefold()] for name in samples]
+    return samples, quantities

@@ -1,0 +1,1 @@
+"""Microbial abundances: plain tables, MetaPhlAn, BIOM and mothur."""

@@ -1,0 +1,113 @@
+"""Relative abundances from any supported format."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from methylmark import schema
+from methylmark.io.atomic import PathLike
+from methylmark.io.microbes.biom import is_biom, read_biom
+from methylmark.io.microbes.counts import Counts
+from methylmark.io.microbes.delimited import otu_key, read_delimited, read_taxonomy
+from methylmark.io.microbes.lineages import RANKS, Lineage, depth, name_at, parse_lineage
+from methylmark.io.samples import require_unique
+from methylmark.schema import InputError
+
+MODALITY = "microbiome"
+RANK = "rank"  # the key of ``uns``
+AS_LISTED = "otu"
+MAX_VALUES = 200_000_000
+
+_NO_TAXON = ("unclassified", "unknown", "unmapped", "-1")  # reads that matched nothing
+
+
+def read_abundances(
+    paths: PathLike | Iterable[PathLike],
+    *,
+    rank: str | None = None,
+    taxonomy: PathLike | None = None,
+    known_samples: Sequence[str] = (),
+) -> AnnData:
+    """Read microbial abundances: plain tables, MetaPhlAn profiles or merged tables, BIOM, or mothur's ``.shared``.
+
+    Parameters
+    ----------
+    rank
+        Sum the taxa at this rank, such as ``genus``; ``otu`` keeps the file's own rows. By default, its lowest rank.
+    taxonomy
+        The lineages of OTUs. By default a ``.cons.taxonomy`` file beside a ``.shared`` file of the same name.
+    known_samples
+        Ids that tell which way round a plain table is.
+
+    Returns
+    -------
+    Samples x taxa, as shares that sum to 1, with a ``var`` column for each rank. A sample with no reads is all NaN.
+    """
+    files = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    tables = [_read_file(path, taxonomy, known_samples) for path in files]
+    samples = [sample for table in tables for sample in table.samples]
+    require_unique(samples, what="sample id", where="the abundances")
+    lineages = [[parse_lineage(text) for text in table.lineages] for table in tables]
+    lowest = max(map(depth, {lineage for own in lineages for lineage in own}), default=-1)
+    rank = schema.find_name(rank or (*RANKS, AS_LISTED)[lowest], (*RANKS, AS_LISTED), what="rank")
+    if rank != AS_LISTED and lowest < 0:
+        raise InputError(f"{files[0]} has no lineages, so its rows cannot be summed by {rank}. Give --taxonomy.")
+
+    taxa: dict[str, tuple[int, Lineage]] = {}
+    columns = [_place(table, own, rank, taxa) for table, own in zip(tables, lineages, strict=True)]
+    if len(samples) * len(taxa) > MAX_VALUES:
+        raise InputError(f"The abundances hold over {MAX_VALUES:,} values. Sum them at a higher --rank.")
+    values = np.vstack([_sum_into(t.values, at, len(taxa)) for t, at in zip(tables, columns, strict=True)])
+    totals = values.sum(axis=1, keepdims=True)
+    return AnnData(
+        values / np.where(totals > 0, totals, np.nan),
+        obs=pd.DataFrame(index=pd.Index(samples, name="sample")),
+        var=pd.DataFrame([lineage for _, lineage in taxa.values()], index=list(taxa), columns=list(RANKS)),
+        uns={schema.KIND: "table", schema.MODALITY: MODALITY, RANK: rank, schema.SOURCES: list(map(str, files))},
+    )
+
+
+def _read_file(path: Path, taxonomy: PathLike | None, known_samples: Sequence[str]) -> Counts:
+    table = read_biom(path) if is_biom(path) else read_delimited(path, known_samples)
+    stored = table.values.data if sparse.issparse(table.values) else table.values
+    if not (np.isfinite(stored) & (stored >= 0)).all():
+        raise InputError(f"{path} has negative or missing abundances. Give counts or shares, not their logarithms.")
+    taxonomy = taxonomy or _taxonomy_beside(path)
+    if taxonomy is None:
+        return table
+    known = read_taxonomy(Path(taxonomy))
+    if missing := [name for name in table.ids if otu_key(name) not in known]:
+        raise InputError(f"{taxonomy} has no lineage for {schema.some_of(missing)} of {path}. Give that run's taxonomy.")
+    return table._replace(lineages=[known[otu_key(name)] for name in table.ids])
+
+
+def _taxonomy_beside(path: Path) -> Path | None:
+    stem, shared, _ = path.name.rpartition(".shared")
+    beside = path.parent.glob("*.cons.taxonomy") if shared else ()
+    found = [other for other in beside if other.name.startswith(f"{stem}.")]
+    if len(found) > 1:
+        raise InputError(f"Several taxonomies lie beside {path}: {schema.some_of(found)}. Choose with --taxonomy.")
+    return found[0] if found else None
+
+
+def _place(table: Counts, lineages: list[Lineage], rank: str, taxa: dict[str, tuple[int, Lineage]]) -> np.ndarray:
+    """The column that each of a file's rows adds to, or -1. New taxa are added to `taxa`."""
+    columns = np.full(len(table.ids), -1)
+    level = len(RANKS) - 1 if rank == AS_LISTED else RANKS.index(rank)
+    for row, (listed, lineage) in enumerate(zip(table.ids, lineages, strict=True)):
+        if listed.casefold() not in _NO_TAXON:
+            name = listed if rank == AS_LISTED else name_at(lineage, level) or table.lineages[row]
+            cut = (*lineage[: level + 1], *[""] * (len(RANKS) - level - 1))
+            columns[row] = taxa.setdefault(name, (len(taxa), cut))[0]
+    return columns
+
+
+def _sum_into(values: np.ndarray, columns: np.ndarray, n_columns: int) -> np.ndarray:
+    rows = np.flatnonzero(columns >= 0)
+    sums = values @ sparse.csr_array((np.ones(len(rows)), (rows, columns[rows])), shape=(len(columns), n_columns))
+    return sums.toarray() if sparse.issparse(sums) else sums

@@ -1,0 +1,150 @@
+"""Abundances as text or a workbook: MetaPhlAn profiles and merged tables, mothur, classic OTU tables, plain tables."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from methylmark.io.file_ids import bare_name
+from methylmark.io.microbes.counts import Counts, require_size
+from methylmark.io.microbes.lineages import RANKS, depth, leaves, parse_lineage
+from methylmark.io.samples import match_ids, require_unique
+from methylmark.io.tables import find_column, name_key, parse_cells, read_table
+from methylmark.io.text import MISSING, Layout, head_lines, line_blocks, sniff
+from methylmark.io.workbooks import as_text_file
+from methylmark.schema import InputError, log
+
+_LINEAGE_COLUMNS = ("taxonomy", "taxon", "consensus lineage", "lineage")
+_NOT_SAMPLES = {name_key(name) for name in (*_LINEAGE_COLUMNS, *RANKS, "domain", "NCBI_tax_id", "clade_taxid")}
+_MARKED_HEADER = re.compile(r'(?i)"?#\s?(clade.name|otu.?id|feature.?id|taxonomy|name\b)')
+_SAMPLE_LINE = re.compile(r'(?i)"?#(sample.?id\b|.*\tmetaphlan\d?_analysis)')
+_PROFILE_SUFFIX = re.compile(r"(?i)(?<=.)[._-](metaphlan\d?|(taxonomic_)?profile(d_metagenome)?)([._-].*)?$")
+_UNNAMED = re.compile(r"(?i)metaphlan\d?_analysis|relative.abundance")
+
+
+def read_delimited(path: Path, known_samples: Sequence[str] = ()) -> Counts:
+    """Read any of these layouts. `known_samples` tell which way round a plain table is."""
+    with as_text_file(path) as text_file:
+        lines = head_lines(text_file)
+        layout = sniff(text_file, _without_comments(lines))
+        body = b"".join(line_blocks(text_file, skip=layout.skip, size=1 << 30))
+    require_unique([name for name in layout.header if name], what="column name", where=path)
+    cells = parse_cells(body, layout, where=path).select(pl.all().str.strip_chars().replace("", None))
+    cells = cells.filter(pl.any_horizontal(pl.all().is_not_null()))
+    columns = {
+        name: column for name, column in zip(layout.header, cells, strict=True) if name or column.is_not_null().any()
+    }
+    if [name_key(name) for name in list(columns)[:3]] == ["label", "group", "numotus"]:
+        return _mothur(columns, layout, path)
+    return _clades_by_samples(columns, layout, lines, path, known_samples)
+
+
+def read_taxonomy(path: Path) -> dict[str, str]:
+    """Each OTU's lineage, from mothur's ``.cons.taxonomy`` or QIIME's ``taxonomy.tsv``."""
+    table = read_table(path)
+    column = find_column(table.columns[1:], _LINEAGE_COLUMNS)
+    if column is None:
+        raise InputError(f"{path} is not a taxonomy: it needs OTU ids, then a column named Taxonomy or Taxon.")
+    named = table.dropna(subset=[table.columns[0], column])
+    return dict(zip(map(otu_key, named.iloc[:, 0]), named[column], strict=True))
+
+
+def otu_key(name: str) -> str:
+    """An OTU's id without the zeros that mothur pads it with, whose number differs between its files."""
+    return re.sub(r"^(otu|asv|phylo)0+", r"\1", name.casefold())
+
+
+def _without_comments(lines: list[str]) -> list[str]:
+    """Blank the comments. A header can start with # too, and MetaPhlAn 2's is its line of sample ids."""
+    content = [line for line in lines if line.strip(' \t,;"')]
+    has_header = any(map(_MARKED_HEADER.match, content)) or any("clade_name" in line for line in content)
+    header = None if has_header else next(filter(_SAMPLE_LINE.match, content[:3]), None)
+    if header and not content[0].startswith(("#", '"#')):
+        header = None
+    return [
+        "" if line.startswith(("#", '"#')) and not _MARKED_HEADER.match(line) and line is not header else line
+        for line in lines
+    ]
+
+
+def _mothur(columns: dict[str, pl.Series], layout: Layout, path: Path) -> Counts:
+    (_, labels), (_, groups), _, *otus = columns.items()
+    require_size(len(groups), len(otus), path)
+    if labels.n_unique() > 1:
+        log.warning(f"{path} holds OTUs at several distances. Only the first, {labels[0]}, was read.")
+    first = labels.eq_missing(labels[0])
+    samples, ids = _names(groups.filter(first), path), [name for name, _ in otus]
+    values = _numbers({name: column.filter(first) for name, column in otus}, samples, layout, path)
+    return Counts(samples, ids, ids, values)
+
+
+def _clades_by_samples(
+    columns: dict[str, pl.Series], layout: Layout, lines: list[str], path: Path, known_samples: Sequence[str]
+) -> Counts:
+    (corner, first), *others = columns.items()
+    kept = ~first.str.starts_with("#").fill_null(False)
+    rest = {name: column.filter(kept) for name, column in others}
+    ids = _names(first.filter(kept), path)
+    if "" in rest:
+        raise InputError(f"{path} has a column of values with no name in the header. Name it or remove it.")
+    lineages = _lineages(rest, ids)
+    if profile := find_column(rest, ["relative_abundance"]):
+        rest = {profile: rest[profile]}
+    rest = {name: column for name, column in rest.items() if name_key(name) not in _NOT_SAMPLES}
+    require_size(1, len(ids) * bool(rest), path)
+    names, values = list(rest), _numbers(rest, ids, layout, path)
+    if _has_samples_in_rows(corner, ids, names, known_samples):
+        names, ids, lineages, values = ids, names, names, values.T
+    elif len(names) == 1 and _UNNAMED.fullmatch(names[0]):
+        names = [_profile_sample(lines, path)]
+    require_size(len(names), len(ids), path)
+    leaf = np.flatnonzero(leaves(ids))
+    samples = names if set(names) <= set(known_samples) else [_PROFILE_SUFFIX.sub("", name) for name in names]
+    return Counts(samples, [ids[i] for i in leaf], [lineages[i] for i in leaf], values[leaf].T)
+
+
+def _lineages(columns: dict[str, pl.Series], ids: list[str]) -> list[str]:
+    """From a column of lineages, or a column for each rank, or else the ids."""
+    ranks = {name_key(name).replace("domain", "kingdom"): column for name, column in columns.items()}
+    if single := find_column(columns, _LINEAGE_COLUMNS):
+        return [lineage or name for lineage, name in zip(columns[single], ids, strict=True)]
+    parts = [
+        ["" if cell is None or cell in MISSING else f"{rank[0]}__{cell.split('__')[-1]}" for cell in ranks[rank]]
+        for rank in RANKS
+        if rank in ranks
+    ]
+    return [";".join(filter(None, names)) or name for name, *names in zip(ids, *parts, strict=True)]
+
+
+def _has_samples_in_rows(corner: str, rows: list[str], header: list[str], known: Sequence[str]) -> bool:
+    in_rows, in_header = (len(match_ids(names, list(known))) if known else 0 for names in (rows, header))
+    if in_rows != in_header:
+        return in_rows > in_header
+    down, across = (np.mean([depth(parse_lineage(name)) >= 0 for name in names[:50]]) for names in (rows, header))
+    return bool(across > down if across != down else name_key(corner) in ("sample", "sampleid", "samples", "group"))
+
+
+def _profile_sample(lines: list[str], path: Path) -> str:
+    """The id given to MetaPhlAn with --sample_id, or else the file's name."""
+    given = [line.split("\t")[-1].strip() for line in lines if line.startswith("#SampleID\t")]
+    return given[0] if given and given[0] and not _UNNAMED.fullmatch(given[0]) else bare_name(path)
+
+
+def _names(column: pl.Series, path: Path) -> list[str]:
+    if column.has_nulls():
+        raise InputError(f"{path} has rows with values but no name. Name them or remove them.")
+    return column.to_list()
+
+
+def _numbers(columns: dict[str, pl.Series], rows: list[str], layout: Layout, path: Path) -> np.ndarray:
+    text = pl.concat(list(columns.values()))
+    numbers = (text.str.replace(",", ".") if layout.decimal_comma else text).cast(pl.Float64, strict=False).to_numpy()
+    if len(bad := np.flatnonzero(~np.isfinite(numbers))):
+        column, row = divmod(int(bad[0]), len(rows))
+        raise InputError(
+            f"{path}: {text[int(bad[0])] or ''!r} in row {rows[row][-60:]!r}, column {list(columns)[column]!r}, is not "
+            "an abundance. Write 0 for a taxon that was not found; if the file is cut off, copy it again."
+        )
+    return numbers.reshape(len(columns), len(rows)).T

@@ -1,0 +1,76 @@
+"""Peaks of open chromatin, as MACS2 and HMMRATAC write them, and tables of their counts."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from methylmark.genome import chromosome_name
+from methylmark.io.atomic import PathLike
+from methylmark.io.batch import sample_name
+from methylmark.io.tables import find_column
+from methylmark.io.text import head_lines, open_bytes, sniff
+from methylmark.schema import InputError, some_of
+
+MAX_PEAKS = 5_000_000
+
+_SCORE, _THICK_START, _THICK_END = 4, 6, 7
+_SIGNAL = {".narrowpeak": 6, ".broadpeak": 6, ".gappedpeak": 12}
+
+
+def read_peaks(path: PathLike) -> pd.DataFrame:
+    """``chrom``, ``start``, ``end`` and ``signal``, from narrowPeak, broadPeak, gappedPeak or BED with a score.
+
+    Of a gappedPeak it takes the thick part, which is the open stretch between the flanking nucleosomes.
+    """
+    rows = [line.split() for line in head_lines(path)]
+    skip = next((i for i, cells in enumerate(rows) if len(cells) > 2 and cells[1].isdecimal()), None)
+    if skip is None or len(rows[skip]) <= _SCORE:
+        raise InputError(f"{path} holds no peaks with a signal. Give narrowPeak, gappedPeak, or BED with a score.")
+    kind = next((suffix.lower() for suffix in Path(path).suffixes if suffix.lower() in _SIGNAL), "")
+    try:
+        with open_bytes(path) as stream:
+            table = pd.read_csv(stream, sep=r"\s+", header=None, skiprows=skip, dtype={0: str}, nrows=MAX_PEAKS + 1)
+        start, end = (table[column].astype(np.int64) for column in (1, 2))
+        if kind == ".gappedpeak":
+            thick = table[_THICK_END] > table[_THICK_START]
+            start, end = start.mask(thick, table[_THICK_START]), end.mask(thick, table[_THICK_END])
+        signal = table[_SIGNAL.get(kind, _SCORE)].astype(float)
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} has a line that is not a peak, or is cut off ({str(error).strip()}).") from error
+    if len(table) > MAX_PEAKS:
+        raise InputError(f"{path} has over {MAX_PEAKS:,} peaks, which is past the limit.")
+    if not ((start >= 0) & (end > start) & np.isfinite(signal)).all():
+        raise InputError(f"{path}: each peak needs a 0-based start, a larger end and a signal.")
+    chrom = table[0].map({name: chromosome_name(name) for name in table[0].unique()})
+    return pd.DataFrame({"chrom": chrom, "start": start, "end": end, "signal": signal})
+
+
+def read_peak_counts(source: PathLike | pd.DataFrame, samples: list[str]) -> tuple[pd.DataFrame, np.ndarray]:
+    """The peaks of a table of counts, and the counts as `samples` x peaks. A column may be named by its BAM file."""
+    table = source if isinstance(source, pd.DataFrame) else _wide_table(source)
+    names = (("chrom", "chr", "chromosome", "seqnames"), ("start",), ("end",))
+    place = [find_column(table.columns, choices) for choices in names]
+    if None in place:
+        raise InputError("The counts need the columns chrom, start and end, and then a column for each sample.")
+    columns = {sample_name(str(name)).casefold(): name for name in table.columns}
+    if missing := [name for name in samples if name.casefold() not in columns]:
+        raise InputError(f"The counts have no column for {some_of(missing)}. Use the sheet's ids.")
+    numbers = table[[*place[1:], *(columns[name.casefold()] for name in samples)]].apply(pd.to_numeric, errors="coerce")
+    if numbers.empty or not (numbers.ge(0) & numbers.lt(np.inf)).all(axis=None):
+        raise InputError("Each peak needs a start, an end and a count of 0 or more in every sample. Give raw counts.")
+    chrom = table[place[0]].map({name: chromosome_name(str(name)) for name in table[place[0]].unique()})
+    peaks = numbers.iloc[:, :2].astype(np.int64).set_axis(["start", "end"], axis=1)
+    return peaks.assign(chrom=chrom)[["chrom", "start", "end"]], numbers.iloc[:, 2:].to_numpy(np.float32).T
+
+
+def _wide_table(path: PathLike) -> pd.DataFrame:
+    """`read_table` keeps every cell as text, which hundreds of samples by half a million peaks do not allow."""
+    layout = sniff(path)
+    options = {"sep": layout.separator, "skiprows": layout.skip, "decimal": "," if layout.decimal_comma else "."}
+    try:
+        with open_bytes(path) as stream:
+            table = pd.read_csv(stream, header=None, names=layout.header, low_memory=False, **options)
+    except (pd.errors.ParserError, ValueError) as error:
+        raise InputError(f"{path}: its rows do not fit its header ({str(error).strip()}).") from error
+    return table.dropna(how="all")

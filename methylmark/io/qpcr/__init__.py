@@ -1,0 +1,1 @@
+"""MethyLight qPCR: wells from an instrument's export, and their methylation."""

@@ -1,0 +1,1 @@
+"""The parts of the bisulfite reader: telling layouts apart, streaming rows, and folding strands."""

@@ -1,0 +1,159 @@
+"""The PCM and PCP scores: a model per family of features, and a logistic stack on their out-of-fold scores."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.special import logit
+
+from methylmark.evaluate.evaluation import Fold
+from methylmark.evaluate.metrics import choose_threshold
+from methylmark.evaluate.splits import Split
+from methylmark.fragments.copy_number import DepthBins
+from methylmark.models.family import FamilyModel
+from methylmark.models.frozen import BinaryClassifier
+from methylmark.models.tuned import inner_splits
+from methylmark.panel.steps import Batch, Step, run_steps, score
+from methylmark.stats.logistic import fit_logistic
+from methylmark.stats.segments import baseline
+
+
+class Formula(NamedTuple):
+    """A stack that is given rather than fitted."""
+
+    intercept: float
+    weights: Mapping[str, float]
+    threshold: float | None = None
+
+
+PUBLISHED_PCM = Formula(-4.58, {"footprint": 2.13, "motif": 3.26, "ratio": 2.85}, threshold=0.75)
+PUBLISHED_PCP = Formula(-1.97, {"footprint": 2.75, "motif": 0.47, "ratio": 0.51})
+
+
+class FamilyStack(BinaryClassifier):
+    """Every weight and cutoff is learned from scores of samples that the family models had not seen.
+
+    After ``fit``, ``steps_`` score the columns ``columns_``, ``threshold_`` makes the call, and ``held_out_scores_``
+    holds each part's out-of-fold scores.
+
+    Parameters
+    ----------
+    families
+        Each family's columns. By default all are one family.
+    max_p
+        The rank-sum filter, by family; 0.01 for any that is not named.
+    depth
+        The bins for the CNA score, if there is to be one.
+    rule
+        The score: ``pcm`` or ``logistic``. With `votes` false, as in PCP, there is no Single Score or PCM rule at all.
+    formula
+        Published weights, in place of the fitted ones.
+    """
+
+    def __init__(
+        self,
+        families: Mapping[str, np.ndarray] | None = None,
+        *,
+        max_p: Mapping[str, float] | None = None,
+        depth: DepthBins | None = None,
+        rule: str = "pcm",
+        votes: bool = True,
+        formula: Formula | None = None,
+        specificity: float | None = None,
+        random_state: int = 0,
+    ) -> None:
+        self.families = families
+        self.max_p = max_p
+        self.depth = depth
+        self.rule = rule
+        self.votes = votes
+        self.formula = formula
+        self.specificity = specificity
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, groups: Any = None, healthy: Any = None, weights: Any = None) -> Self:
+        """`healthy` marks the copy-number baseline (by default, the controls). `weights` count samples in the stack."""
+        X, y = self._training_data(X, y)
+        splits = inner_splits(y, groups, random_state=self.random_state)
+        self.models_, parts, held_out = {}, [], []
+        for name, columns in (self.families or {"features": np.arange(X.shape[1])}).items():
+            model = FamilyModel(max_p=(self.max_p or {}).get(name, 0.01), random_state=self.random_state)
+            self.models_[name] = model.fit(X[:, columns], y, splits=splits)
+            parts.append((np.asarray(columns)[model.columns_], model.steps_[1:]))
+            held_out.append(_gathered(model.held_out_, len(y)))
+        if self.depth is not None:
+            step, scores = _fit_cna(self.depth, X, y == 0 if healthy is None else np.asarray(healthy), splits)
+            parts.append((self.depth.columns, [step]))
+            held_out.append(scores)
+        rule, batch = self._fit_rule(Batch(np.column_stack(held_out)), y, weights)
+        self.columns_ = np.concatenate([columns for columns, _ in parts])
+        self.steps_ = [_side_by_side(parts), rule]
+        self.held_out_scores_ = batch.details
+        self.held_out_ = [Fold(test, batch.values[test], np.nan) for _, test in splits]
+        given = self.formula.threshold if self.formula and self.rule == "pcm" and self.specificity is None else None
+        self.threshold_ = given or choose_threshold(y, batch.values, specificity=self.specificity)
+        return self
+
+    def scores(self, X: Any) -> Batch:
+        """The score as ``values``, and each of its parts in ``details``."""
+        return run_steps(self.steps_, Batch(self._new_data(X)[:, self.columns_].astype(np.float64)))
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The panel's score."""
+        return self.scores(X).values
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class at the learned threshold."""
+        is_case = self.decision_function(X) >= self.threshold_
+        return self.classes_[is_case.astype(int)]
+
+    def _fit_rule(self, held_out: Batch, y: np.ndarray, weights: np.ndarray | None) -> tuple[Step, Batch]:
+        names = list(self.models_)
+        if self.formula:
+            intercept, coef = self.formula.intercept, np.array([self.formula.weights[name] for name in names])
+        else:
+            intercept, coef = _fit_stack(held_out.values[:, : len(names)], y, weights)
+        params = {"families": names, "weights": coef, "intercept": intercept, "cna": self.depth is not None}
+        parts = run_steps([Step("pcm", params | {"cutoffs": {}})], held_out).details
+        self.cutoffs_ = {name: choose_threshold(y, values) for name, values in parts.items()}
+        rule = Step("pcm", params | {"cutoffs": self.cutoffs_ if self.votes else {}, "score": self.rule})
+        return rule, run_steps([rule], held_out)
+
+
+def _fit_stack(scores: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> tuple[float, np.ndarray]:
+    """No family may count against cancer: a negative weight is noise, and that family is left out of the sum."""
+    coef, used = np.zeros(scores.shape[1]), np.ones(scores.shape[1], bool)
+    while used.any():
+        fit = fit_logistic(scores[:, used], y, weights=weights)
+        if (fit.coef > 0).all():
+            coef[used] = fit.coef
+            return float(fit.intercept), coef
+        used[np.flatnonzero(used)[fit.coef.argmin()]] = False
+    return float(logit(y.mean()) - scores.sum(axis=1).mean()), coef + 1
+
+
+def _fit_cna(bins: DepthBins, X: np.ndarray, healthy: np.ndarray, splits: Sequence[Split]) -> tuple[Step, np.ndarray]:
+    """A healthy sample looks too normal against a baseline that includes it, so these scores are held out too."""
+
+    def against(rows: np.ndarray) -> Step:
+        mean, sd = baseline(X[np.ix_(rows[healthy[rows]], bins.columns)])
+        return Step("copy_number", bins.parameters() | {"mean": mean.astype(np.float32), "sd": sd.astype(np.float32)})
+
+    folds = [Fold(test, score([against(train)], X[np.ix_(test, bins.columns)]), np.nan) for train, test in splits]
+    return against(np.arange(len(X))), _gathered(folds, len(X))
+
+
+def _gathered(folds: Sequence[Fold], n: int) -> np.ndarray:
+    scores = np.empty(n)
+    for fold in folds:
+        scores[fold.test] = fold.scores
+    return scores
+
+
+def _side_by_side(parts: list[tuple[np.ndarray, list[Step]]]) -> Step:
+    ends = np.cumsum([len(columns) for columns, _ in parts])
+    chains = [
+        Step("chain", children=[Step("columns", {"indices": np.arange(end - len(columns), end)}), *steps])
+        for end, (columns, steps) in zip(ends, parts, strict=True)
+    ]
+    return Step("stack", children=chains)

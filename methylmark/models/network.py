@@ -1,0 +1,121 @@
+"""The genome and epigenome networks as one estimator."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+import methylmark
+from methylmark.evaluate.validation_split import validation_split
+from methylmark.io.atomic import PathLike
+from methylmark.io.vplots import VPlotStack
+from methylmark.models import network_search as searching
+from methylmark.models.network_training import Inputs, Trainer, batches_of, choose_device
+from methylmark.panel.steps.network import forward, layers_of
+from methylmark.schema import InputError
+
+
+
+class Network(ClassifierMixin, BaseEstimator):
+    """A dense network for a table, or the two-layer CNN for a `VPlotStack`, with two classes or more.
+
+    A quarter of the training patients validate: they stop the training, and choose among trials and restarts.
+
+    Parameters
+    ----------
+    trials, restarts
+        Settings that the Bayesian search tries, and seeds from which the best of them is trained.
+    max_epochs, patience
+        Training stops after `patience` epochs without a lower validation loss.
+    fixed
+        Settings that are not searched, such as ``{"filters": 250}``.
+    droppable
+        Columns that are left out where they are zero in over half of the training samples.
+    checkpoint
+        A folder in which each finished run is kept, so that the same fit can resume.
+    """
+
+    def __init__(
+        self,
+        *,
+        trials: int = 6,
+        restarts: int = 2,
+        max_epochs: int = 200,
+        patience: int = 20,
+        fixed: dict[str, Any] | None = None,
+        droppable: np.ndarray | None = None,
+        device: str = "auto",
+        checkpoint: PathLike | None = None,
+        random_state: int = 0,
+    ) -> None:
+        self.trials = trials
+        self.restarts = restarts
+        self.max_epochs = max_epochs
+        self.patience = patience
+        self.fixed = fixed
+        self.droppable = droppable
+        self.device = device
+        self.checkpoint = checkpoint
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> "Network":
+        """Search, restart and freeze. `groups` names each sample's patient."""
+        if min(self.trials, self.restarts, self.max_epochs, self.patience) < 1:
+            raise InputError("Trials, restarts, epochs and patience must each be 1 or more.")
+        X = _checked(X)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        train, self.validation_ = validation_split(codes, groups, self.random_state)
+        self.used_ = np.ones(X.shape[1] if isinstance(X, np.ndarray) else 1, dtype=bool)
+        if self.droppable is not None and isinstance(X, np.ndarray):
+            self.used_[self.droppable] = (X[:, self.droppable] == 0).mean(axis=0) <= 0.5
+        space = searching.DENSE if isinstance(X, np.ndarray) else searching.CONVOLUTIONAL
+        space = space | {name: [value] for name, value in (self.fixed or {}).items() if name in space}
+        found = searching.search(
+            Trainer(X, codes, train, self.validation_, self.used_, choose_device(self.device)),
+            space,
+            trials=self.trials,
+            restarts=self.restarts,
+            seed=self.random_state,
+            checkpoint=self._checkpoint_file(X, codes, space),
+            max_epochs=self.max_epochs,
+            patience=self.patience,
+        )
+        assert found.step is not None
+        self.step_ = found.step
+        self.runs_ = pd.DataFrame([run.settings | {"validation_loss": run.loss} for run in found.runs])
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each sample's probability of each of ``classes_``, from the frozen network."""
+        check_is_fitted(self)
+        layers = layers_of(self.step_)
+        chances = np.concatenate([forward(layers, values) for values in batches_of(_checked(X))])
+        return np.column_stack([1 - chances, chances]) if len(self.classes_) == 2 else chances
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class."""
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+    def _checkpoint_file(self, X: Inputs, codes: np.ndarray, space: searching.Space) -> Path | None:
+        """Named by all that shapes the fit, so that other data or settings never resume from it."""
+        if self.checkpoint is None:
+            return None
+        effort = self.trials, self.restarts, self.max_epochs, self.patience, self.random_state
+        state = hashlib.sha256(repr((methylmark.__version__, effort, space, X.shape)).encode())
+        content = X if isinstance(X, np.ndarray) else np.array([*(p.name for p in X.paths), X.random_sites, X.share])
+        for array in (content, codes, self.validation_, self.used_):
+            state.update(array.tobytes())
+        return Path(self.checkpoint, f"{state.hexdigest()[:24]}.json")
+
+
+def _checked(X: Any) -> Inputs:
+    if isinstance(X, VPlotStack):
+        return X
+    values = np.asarray(X, dtype=np.float64)
+    if values.ndim != 2 or not values.size or not np.isfinite(values).all():
+        raise InputError("A network takes a table of samples x features with no missing value.")
+    return values

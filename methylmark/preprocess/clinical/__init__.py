@@ -1,0 +1,1 @@
+"""From a clinical table and microbial abundances to numeric features."""

@@ -1,0 +1,52 @@
+"""Samples as points in a plane, to see classes, batches and outliers."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from methylmark import schema
+from methylmark.plugins import require
+from methylmark.preprocess.scales import model_values
+from methylmark.schema import InputError, find_name
+
+MAX_EMBEDDED = 20_000  # samples
+
+_UMAP_COMPONENTS, _UMAP_NEIGHBOURS = 50, 15
+
+
+def embed(data: AnnData, method: str = "pca", *, max_features: int = 10_000, random_state: int = 0) -> pd.DataFrame:
+    """Two coordinates per sample, from ``pca``, or from ``umap`` on the first 50 principal components.
+
+    No label is used. Each modality gives up to `max_features` evenly spaced features, which keeps the distances
+    between samples, and all modalities weigh the same. A missing value counts as the feature's mean.
+    """
+    method = find_name(method, ("pca", "umap"), what="embedding")
+    fewest = 3 if method == "pca" else 4
+    if not fewest <= data.n_obs <= MAX_EMBEDDED:
+        raise InputError(f"{method.upper()} takes {fewest} to {MAX_EMBEDDED:,} samples, not {data.n_obs:,}.")
+    modalities = pd.factorize(data.var[schema.MODALITY])[0] if schema.MODALITY in data.var else np.zeros(data.n_vars)
+    members = [np.flatnonzero(modalities == code) for code in np.unique(modalities)]
+    values = np.hstack([_weighed(model_values(data, each[:: -(-len(each) // max_features)])) for each in members])
+    points, shares = _components(values, 2 if method == "pca" else _UMAP_COMPONENTS, random_state)
+    if method == "pca":
+        return pd.DataFrame(points, data.obs_names, [f"PC{i + 1} ({share:.0%})" for i, share in enumerate(shares)])
+    umap = require("umap", extra="umap").UMAP(
+        n_neighbors=min(_UMAP_NEIGHBOURS, data.n_obs - 1), init="pca", random_state=random_state, n_jobs=1
+    )
+    return pd.DataFrame(umap.fit_transform(points), data.obs_names, ["UMAP 1", "UMAP 2"])
+
+
+def _weighed(values: np.ndarray) -> np.ndarray:
+    """Centred, with a total variance of 1."""
+    observed = np.isfinite(values)
+    values = np.where(observed, values, 0).astype(np.float32, copy=False)
+    values -= observed * (values.sum(axis=0) / np.maximum(observed.sum(axis=0), 1)).astype(np.float32)
+    return values / (np.linalg.norm(values) or 1)
+
+
+def _components(centred: np.ndarray, n: int, random_state: int) -> tuple[np.ndarray, np.ndarray]:
+    from sklearn.utils.extmath import randomized_svd
+
+    padded = np.pad(centred, ((0, 0), (0, 1))) if centred.shape[1] == 1 else centred
+    left, sizes, _ = randomized_svd(padded, min(n, *padded.shape), random_state=random_state)
+    return left * sizes, sizes**2 / (np.square(centred).sum(dtype=float) or 1)

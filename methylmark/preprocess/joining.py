@@ -1,0 +1,158 @@
+"""Joining modalities by sample id."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from methylmark import schema
+from methylmark.io.samples import match_ids, require_unique
+from methylmark.schema import InputError, some_of
+
+Datasets = Sequence[AnnData] | Mapping[str, AnnData]
+
+LOST = "lost_samples"  # in ``uns``: a row for each sample that a join left out, with the datasets that lack it
+
+_TCGA_SAMPLE = re.compile(r"TCGA[-._]\w{2}[-._]\w{4}[-._]\d{2}", re.IGNORECASE)
+
+
+def join_modalities(datasets: Datasets) -> AnnData:
+    """The features of several datasets side by side, for the samples that they all have.
+
+    Values stay on their own scales, and ``var`` holds each feature's modality and scale. A feature id that two
+    modalities share gains a prefix, as in ``mrna:TP53``. The notes and ``uns["lost_samples"]`` name the samples lost.
+    """
+    parts = list(share_samples(datasets).values())
+    if len(parts) == 1:
+        return parts[0]
+    values = np.vstack([np.asarray(p.X.toarray() if hasattr(p.X, "toarray") else p.X, np.float32).T for p in parts])
+    return AnnData(values.T, obs=parts[0].obs.copy(), var=_joined_var(parts), uns=_joined_uns(parts))
+
+
+def share_samples(datasets: Datasets) -> dict[str, AnnData]:
+    """Each dataset by name, cut to the samples that they all have, in the first one's order and with one ``obs``.
+
+    Ids match as they do in sample sheets. TCGA barcodes match by sample, since each assay has its own aliquot.
+    """
+    named = _by_name(datasets)
+    if len(named) == 1:
+        return named
+    first = next(iter(named.values()))
+    spelt = {name: _in_spelling_of(data.obs_names, first.obs_names, name) for name, data in named.items()}
+    everyone = pd.Index(pd.unique(np.concatenate(list(spelt.values()))), name="sample")
+    present = pd.DataFrame({name: everyone.isin(ids) for name, ids in spelt.items()}, index=everyone)
+    shared = everyone[present.all(axis=1)]
+    if shared.empty:
+        examples = "; ".join(f"{name} has {some_of(data.obs_names, 2)}" for name, data in named.items())
+        raise InputError(f"The datasets share no sample id: {examples}. Give each sample one id in every file.")
+    rows = {name: ids.get_indexer(shared) for name, ids in spelt.items()}
+    obs, notes = _joined_obs({name: data.obs.iloc[rows[name]].set_axis(shared) for name, data in named.items()})
+    lost = present[~present.all(axis=1)]
+    notes = _notes_on_lost(lost, len(shared)) + notes
+    for note in notes:
+        schema.log.warning(note)
+    missing_from = [", ".join(lost.columns[~has]) for has in lost.to_numpy()]
+    facts = {LOST: pd.DataFrame({"missing_from": missing_from}, index=lost.index)} if len(lost) else {}
+    return {name: _cut(data, rows[name], obs, facts, notes) for name, data in named.items()}
+
+
+def _by_name(datasets: Datasets) -> dict[str, AnnData]:
+    if not datasets:
+        raise InputError("There are no datasets to join.")
+    if isinstance(datasets, Mapping):
+        return dict(datasets)
+    names = [str(data.uns.get(schema.MODALITY, "dataset")) for data in datasets]
+    return {
+        name if names.count(name) == 1 else f"{name} {number}": data
+        for number, (name, data) in enumerate(zip(names, datasets, strict=True), start=1)
+    }
+
+
+def _in_spelling_of(ids: pd.Index, known: pd.Index, name: str) -> pd.Index:
+    require_unique(ids, what="sample id", where=name)
+    matches = match_ids(list(ids), list(known))
+    ours, theirs = (_by_tcga_sample(rest) for rest in (ids.difference(matches), known.difference(matches.values())))
+    matches |= {barcode: theirs[sample] for sample, barcode in ours.items() if sample in theirs}
+    return pd.Index([matches.get(sample, sample) for sample in ids])
+
+
+def _by_tcga_sample(ids: pd.Index) -> dict[str, str]:
+    """Barcodes by their sample part. A sample with two aliquots is left out, since the match would be a guess."""
+    found = {name: re.sub(r"[._]", "-", start[0]).upper() for name in ids if (start := _TCGA_SAMPLE.match(name))}
+    return {sample: name for name, sample in pd.Series(found, dtype=object).drop_duplicates(keep=False).items()}
+
+
+def _notes_on_lost(lost: pd.DataFrame, n_shared: int) -> list[str]:
+    lacks = [f"{name} lacks {(~has).sum():,} ({some_of(has.index[~has], 3)})" for name, has in lost.items() if not has.all()]
+    summary = f"The datasets share {n_shared:,} samples, and {len(lost):,} were left out: {'; '.join(lacks)}."
+    return [summary] if len(lost) else []
+
+
+def _joined_obs(sheets: dict[str, pd.DataFrame]) -> tuple[pd.DataFrame, list[str]]:
+    """One sheet from several. Where two disagree on a column, both versions are kept."""
+    columns: dict[str, pd.Series] = {}
+    renamed = []
+    for dataset, sheet in sheets.items():
+        for name, column in sheet.items():
+            earlier = columns.setdefault(name, column)
+            both = earlier.notna() & column.notna()
+            if (earlier[both].astype(object) != column[both].astype(object)).any():
+                renamed.append(f"{name} ({dataset})")
+                columns[renamed[-1]] = column
+            elif earlier.isna().any():
+                columns[name] = earlier.astype(object).where(earlier.notna(), column.astype(object)).infer_objects()
+    note = f"The datasets' sample sheets disagree. The first one's columns hold, and the others are {some_of(renamed)}."
+    return pd.DataFrame(columns, index=next(iter(sheets.values())).index), [note] if renamed else []
+
+
+def _cut(data: AnnData, rows: np.ndarray, obs: pd.DataFrame, facts: dict[str, Any], notes: list[str]) -> AnnData:
+    whole = np.array_equal(rows, np.arange(data.n_obs))
+    uns = dict(data.uns) | facts | {schema.NOTES: [*data.uns.get(schema.NOTES, []), *notes]}
+    return AnnData(data.X if whole else data.X[rows], obs=obs.copy(), var=data.var, uns=uns)
+
+
+def _joined_var(parts: list[AnnData]) -> pd.DataFrame:
+    var = pd.concat([_described(part) for part in parts])
+    repeated = var.index.duplicated(keep=False)
+    if repeated.any():
+        ids = var.index.to_numpy(dtype=object, copy=True)
+        ids[repeated] = var[schema.MODALITY].to_numpy(dtype=object)[repeated] + ":" + ids[repeated]
+        var.index = pd.Index(ids)
+    if not var.index.is_unique:
+        raise InputError(
+            f"Two datasets hold the same features ({some_of(var.index[var.index.duplicated()], 3)}). "
+            "Join different modalities of the same samples, each once."
+        )
+    for build in schema.builds_in(var.columns):
+        var[schema.position_key(build)] = var[schema.position_key(build)].fillna(-1).astype("int64")
+    for name in var.select_dtypes(exclude=["number", "bool"]):
+        column = var[name].to_numpy(dtype=object)
+        var[name] = pd.Categorical(np.where(pd.isna(column), "", column).astype(str))
+    return var
+
+
+def _described(part: AnnData) -> pd.DataFrame:
+    if schema.MODALITY in part.var and schema.SCALE in part.var:
+        return part.var
+    if schema.MODALITY not in part.uns or schema.SCALE not in part.uns:
+        raise InputError(
+            f"The dataset with {some_of(part.var_names, 2)} does not say what it measures. Set uns['modality'] and "
+            "uns['scale'], or read the file with methylmark.io."
+        )
+    return part.var.assign(**{key: part.uns[key] for key in (schema.MODALITY, schema.SCALE)})
+
+
+def _joined_uns(parts: list[AnnData]) -> dict[str, Any]:
+    uns: dict[str, Any] = {schema.KIND: "array"}
+    for key in (schema.SPECIMEN, schema.GENOME):
+        stated = {part.uns[key] for part in parts if part.uns.get(key)}
+        if len(stated) > 1 and key == schema.SPECIMEN:
+            raise InputError("One dataset is from tissue and another from plasma. A panel takes one specimen.")
+        uns |= {key: stated.pop()} if len(stated) == 1 else {}
+    for key in (schema.SOURCES, schema.NOTES):
+        uns[key] = list(dict.fromkeys(item for part in parts for item in part.uns.get(key, [])))
+    uns[schema.SIMULATED] = any(part.uns.get(schema.SIMULATED) for part in parts)
+    return uns | {LOST: part.uns[LOST] for part in parts if LOST in part.uns}

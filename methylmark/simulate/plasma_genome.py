@@ -1,0 +1,90 @@
+"""Made-up sequence around a panel's regions, laid end to end on one axis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from methylmark.schema import InputError
+
+_FLANK = 300  # the longest fragment
+_FULLY_CHANGED = 0.8  # about the mean level of the simulated tumours' DNA
+_A, _C, _G, _T = b"ACGT"
+
+
+@dataclass(frozen=True)
+class PlasmaGenome:
+    """Stretches of sequence. Stretch i runs from ``edges[i]`` on the axis, which is ``origins[i]`` on its chromosome."""
+
+    build: str
+    chroms: pd.Categorical
+    origins: np.ndarray
+    edges: np.ndarray
+    gains: np.ndarray  # for each stretch: whether tumours gain methylation there,
+    carried: np.ndarray  # and the share of their DNA that shows it
+    sequence: np.ndarray
+    cpgs: np.ndarray  # on the axis
+    in_panel: np.ndarray  # for each CpG
+    noisiness: np.ndarray  # its background, over the mean
+
+    @classmethod
+    def around(cls, markers: Sequence[Any], regions: Sequence[Any], build: str, spacing: float) -> "PlasmaGenome":
+        """The same panel always gets the same sequence."""
+        rng, places = np.random.default_rng(0), _places(markers, regions, build)
+        stretches = places.groupby("stretch").agg(
+            chrom=("chrom", "first"), start=("start", "min"), end=("end", "max"), up=("up", "mean"), case=("case", "mean")
+        )
+        origins = np.maximum(stretches["start"].to_numpy() - _FLANK, 0)
+        edges = np.r_[0, (stretches["end"].to_numpy() + _FLANK - origins).cumsum()]
+        starts, ends = (places[side].to_numpy() + (edges[:-1] - origins)[places["stretch"]] for side in ("start", "end"))
+        known = np.unique(starts[places["is_cpg"]])
+        drawn = np.cumsum(1 + rng.geometric(1 / (spacing - 1), edges[-1] // 2))
+        drawn = drawn[(drawn < edges[-1] - 1) & ~np.isin(drawn, np.r_[known - 1, known + 1, edges - 1])]
+        cpgs = np.union1d(known, drawn)
+        inside = np.zeros(edges[-1], bool)
+        for start, end in zip(starts, ends, strict=True):
+            inside[start:end] = True
+        gains = stretches["up"].to_numpy() >= 0.5
+        change = np.where(gains, stretches["case"], 1 - stretches["case"])
+        carried = np.minimum(np.nan_to_num(change / _FULLY_CHANGED, nan=1), 1)
+        noisiness = rng.lognormal(-0.125, 0.5, len(cpgs))
+        chroms, sequence = pd.Categorical(stretches["chrom"]), _sequence(edges[-1], cpgs, rng)
+        return cls(build, chroms, origins, edges, gains, carried, sequence, cpgs, inside[cpgs], noisiness)
+
+    def stretch_of(self, axis: np.ndarray) -> np.ndarray:
+        return self.edges.searchsorted(axis, "right") - 1
+
+    def locate(self, axis: np.ndarray) -> tuple[pd.Categorical, np.ndarray]:
+        """The chromosomes and positions of places on the axis."""
+        stretch = self.stretch_of(axis)
+        return self.chroms[stretch], axis - self.edges[stretch] + self.origins[stretch]
+
+    def other_cytosines(self, start: np.ndarray, end: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+        """How many C outside CpGs each fragment has, on its own strand."""
+        is_c = np.array([self.sequence == _C, self.sequence == _G])
+        is_c[0, self.cpgs] = is_c[1, self.cpgs + 1] = False
+        before = np.pad(is_c.cumsum(axis=1), ((0, 0), (1, 0)))
+        return before[bottom.astype(int), end] - before[bottom.astype(int), start]
+
+
+def _places(markers: Sequence[Any], regions: Sequence[Any], build: str) -> pd.DataFrame:
+    """The panel's regions and CpGs in order, each with the number of the stretch that holds it."""
+    rows = [(*r.spans[build], r.direction >= 0, np.nan, False) for r in regions if build in r.spans]
+    for marker in (marker for marker in markers if build in marker.positions):
+        chrom, at = marker.positions[build]
+        rows.append((chrom, at, at + 1, marker.direction >= 0, np.nan if marker.case_mean is None else marker.case_mean, True))
+    if not rows:
+        raise InputError(f"The panel has no positions on {build}, so there is nothing to sequence.")
+    places = pd.DataFrame(sorted(rows), columns=["chrom", "start", "end", "up", "case", "is_cpg"])
+    reach = places.groupby("chrom")["end"].cummax().groupby(places["chrom"]).shift()
+    return places.assign(stretch=(~(places["start"] < reach + 2 * _FLANK)).cumsum() - 1)
+
+
+def _sequence(length: int, cpgs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """GC-rich bases, with CG at `cpgs` and nowhere else."""
+    bases = rng.choice(np.array([_A, _C, _G, _T], np.uint8), length, p=[0.2, 0.3, 0.3, 0.2])
+    bases[1:][(bases[:-1] == _C) & (bases[1:] == _G)] = _A
+    bases[cpgs], bases[cpgs + 1] = _C, _G
+    return bases

@@ -1,0 +1,11 @@
+from .features import extract as extract
+from .features import filter_report as filter_report
+from .known_sites import KnownSites as KnownSites
+from .known_sites import read_known_sites as read_known_sites
+from .mutation_density import density_regions as density_regions
+from .normal_panel import build_normal_panel as build_normal_panel
+from .open_chromatin import merged_peaks as merged_peaks
+from .open_chromatin import open_regions as open_regions
+from .rule import Rule as Rule
+from .sample import call_variants as call_variants
+from .spectrum import type_frequencies as type_frequencies

@@ -1,0 +1,101 @@
+"""The open regions that are particular to each tissue, from ATAC-seq peaks and their counts."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from methylmark.io.atomic import PathLike
+from methylmark.io.peaks import read_peak_counts, read_peaks
+from methylmark.io.samples import Samples, read_samples
+from methylmark.parallel import progress
+from methylmark.schema import InputError, find_name, log, some_of
+from methylmark.stats.tmm import effective_sizes
+from methylmark.stats.voom import voom
+from methylmark.variants.groups import groups_of_two_or_more
+
+MIN_PEAKS = 30_000
+
+_PLACE = ["chrom", "start", "end"]
+
+
+def open_regions(
+    samples: Samples,
+    *,
+    counts: PathLike | pd.DataFrame | None = None,
+    label: str = "tissue",
+    n_regions: int = 10_000,
+    min_peaks: int = MIN_PEAKS,
+    n_jobs: int | None = -1,
+) -> pd.DataFrame:
+    """For each tissue, the `n_regions` peaks that are most surely more open in it than in the mean of the others.
+
+    Parameters
+    ----------
+    samples
+        A sheet with each sample's tissue, its ``peaks`` file and its ``reads`` (BAM, CRAM or fragment BED). Paths are
+        relative to the sheet. Samples with under `min_peaks` peaks are left out, and then tissues with one sample.
+    counts
+        Counts made elsewhere: a row per peak, with its chromosome, start and end and a column per sample. The sheet
+        then needs no reads, and peaks only for leaving samples out.
+
+    Returns
+    -------
+    ``chrom``, ``start``, ``end``, ``tissue``, ``log2_fold_change`` and ``p``.
+    """
+    tissues, peaks = _included(samples, label, min_peaks, peaks_needed=counts is None)
+    if counts is None:
+        from methylmark.variants.peak_counting import count_at_peaks
+
+        places, files = _merged(peaks), _files(samples, "reads")[tissues.index]
+        values = np.array([count_at_peaks(path, places, n_jobs=n_jobs) for path in progress(files, "Counting")])
+    else:
+        places, values = read_peak_counts(counts, list(tissues.index))
+    if (empty := ~values.any(axis=1)).any():
+        raise InputError(f"These samples have no count at any peak: {some_of(tissues.index[empty])}. Remove them.")
+    fit, chosen = voom(values, tissues.cat.codes.to_numpy(), effective_sizes(values)), []
+    for number, tissue in enumerate(tissues.cat.categories):
+        test = fit.against_the_rest(number)
+        best = np.argsort(-test.t, kind="stable")[: min(n_regions, np.count_nonzero(test.t > 0))]
+        chosen.append(places.iloc[best].assign(tissue=tissue, log2_fold_change=test.effect[best], p=test.p[best]))
+    return pd.concat(chosen, ignore_index=True)
+
+
+def merged_peaks(samples: Samples, *, label: str = "tissue", min_peaks: int = MIN_PEAKS) -> pd.DataFrame:
+    """The peaks at which `open_regions` counts, for counting them with another tool."""
+    return _merged(_included(samples, label, min_peaks, peaks_needed=True)[1])
+
+
+def _merged(peaks: list[pd.DataFrame]) -> pd.DataFrame:
+    from methylmark.variants.peak_merging import merge_peaks
+
+    merged = merge_peaks(peaks)[_PLACE]
+    if merged.empty:
+        raise InputError("No peak is on a numbered chromosome, such as 1 or chr1.")
+    return merged
+
+
+def _included(
+    samples: Samples, label: str, min_peaks: int, *, peaks_needed: bool
+) -> tuple[pd.Series, list[pd.DataFrame]]:
+    sheet = read_samples(samples)
+    tissues = sheet[find_name(label, sheet.columns, what="sample sheet column")].dropna()
+    peaks = {}
+    if peaks_needed or "peaks" in sheet.columns.str.casefold():
+        peaks = {name: read_peaks(path) for name, path in _files(samples, "peaks")[tissues.index].items()}
+        if poor := [name for name, found in peaks.items() if len(found) < min_peaks]:
+            log.warning(f"Left out {len(poor)} samples with under {min_peaks:,} peaks (--min-peaks): {some_of(poor)}.")
+            tissues = tissues.drop(poor)
+    else:
+        log.warning("The sheet has no peaks column, so no sample was left out for having few peaks.")
+    tissues = groups_of_two_or_more(tissues, what="tissue")
+    return tissues, [found for name, found in peaks.items() if name in tissues.index]
+
+
+def _files(samples: Samples, column: str) -> pd.Series:
+    sheet = read_samples(samples)
+    names = sheet[find_name(column, sheet.columns, what="sample sheet column")]
+    if names.isna().any():
+        raise InputError(f"The sheet names no {column} file for {some_of(names.index[names.isna()])}.")
+    folder = Path() if isinstance(samples, pd.DataFrame) else Path(samples).parent
+    return names.astype(object).map(lambda name: folder / str(name))

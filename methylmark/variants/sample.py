@@ -1,0 +1,112 @@
+"""One sample's variants, from reads or from a VCF: as a table, or counted into features."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from methylmark.io.alignments import is_alignment
+from methylmark.io.atomic import PathLike, atomic_path
+from methylmark.schema import InputError
+from methylmark.variants.calls import Calls
+from methylmark.variants.filtering import FILTERS, PASSED, VERDICTS, Filtering, verdicts
+from methylmark.variants.known_sites import file_mark
+from methylmark.variants.regions import Bins
+from methylmark.variants.rule import Rule
+from methylmark.variants.spectrum import TRINUCLEOTIDES, trinucleotide_counts
+
+FILTERED, WITHOUT_NORMALS = "filtered", "without_normals"
+
+
+def depth_key(share: float) -> str:
+    """The name of the counts from a share of the fragments."""
+    return f"depth_{share:g}"
+
+
+def raw_calls(
+    path: PathLike, reference: PathLike, rule: Rule, *, depths: Sequence[float] = (), n_jobs: int | None = 1
+) -> Iterator[list[Calls]]:
+    """For each stretch of the genome: its calls, and from reads also those at each of the lower `depths`."""
+    if is_alignment(path):
+        from methylmark.variants.pileup import pileup_calls
+
+        return pileup_calls(path, reference, rule, shares=(1.0, *depths), n_jobs=n_jobs)
+    from methylmark.variants.vcf_calls import vcf_calls
+
+    return vcf_calls(path, reference, rule)
+
+
+def call_variants(path: PathLike, reference: PathLike, *, n_jobs: int | None = -1, **filtering: Any) -> pd.DataFrame:
+    """Call one sample's single-base variants from a BAM or CRAM file, or read them from a VCF, and filter them.
+
+    The keywords are ``blacklist``, ``normals``, ``germline`` and the fields of `Rule`. Returns a row per call:
+    ``chrom``, the 0-based ``position``, ``ref``, ``alt``, ``depth``, ``alt_reads``, and ``filter``, which is the first
+    filter that the call fails, or ``PASS``.
+    """
+    from methylmark.variants.vcf_calls import call_table
+
+    filters, mark = Filtering.of(reference, **filtering), file_mark(path)
+    tables = [
+        call_table(calls, verdicts(filters.failures(calls, mark)), VERDICTS)
+        for (calls,) in raw_calls(path, reference, filters.rule, n_jobs=n_jobs)
+    ]
+    if not tables:
+        raise InputError(f"{path} has no variant on a numbered or sex chromosome of the reference.")
+    return pd.DataFrame({name: np.concatenate([t[name].to_numpy() for t in tables]) for name in tables[0].columns})
+
+
+def count_variants(
+    path: PathLike,
+    reference: PathLike,
+    filters: Filtering,
+    bins: Bins,
+    *,
+    depths: Sequence[float] = (),
+    vcf: Path | None = None,
+    n_jobs: int | None = 1,
+) -> dict[str, np.ndarray]:
+    """Counts of the calls that pass, in each bin and then of each trinucleotide type; ``verdicts`` counts all calls.
+
+    A filter that could not be applied has NaN there. The calls themselves go into the file `vcf`.
+    """
+    size = len(bins) + len(TRINUCLEOTIDES)
+    counts: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(size, dtype=np.int64))
+    counts |= {"verdicts": np.zeros(len(VERDICTS)), FILTERED: counts[FILTERED]}
+    mark, applied = file_mark(path), {"PASS"}
+
+    def add(name: str, calls: Calls, kept: np.ndarray) -> None:
+        total = counts[name]
+        if calls.chrom in bins.first:
+            np.add.at(total, bins.first[calls.chrom] + calls.position[kept] // bins.size, 1)
+            total[len(bins) :] += trinucleotide_counts(calls.context[kept], calls.alt[kept])
+
+    with _vcf_writer(vcf, bins.lengths) as write:
+        for calls, *thinned in raw_calls(path, reference, filters.rule, depths=depths, n_jobs=n_jobs):
+            failures = filters.failures(calls, mark)
+            verdict = verdicts(failures)
+            applied.update(failures)
+            counts["verdicts"] += np.bincount(verdict, minlength=len(VERDICTS))
+            write(calls, verdict)
+            add(FILTERED, calls, verdict == PASSED)
+            if "normals" in failures:
+                add(WITHOUT_NORMALS, calls, verdicts(failures, skip=["normals"]) == PASSED)
+            for share, fewer in zip(depths, thinned, strict=False):
+                add(depth_key(share), fewer, verdicts(filters.failures(fewer, mark)) == PASSED)
+    counts["verdicts"][[name not in applied for name in VERDICTS]] = np.nan
+    return counts
+
+
+@contextlib.contextmanager
+def _vcf_writer(path: Path | None, lengths: Mapping[str, int]) -> Iterator[Any]:
+    if path is None:
+        yield lambda calls, verdict: None
+        return
+    from methylmark.variants.vcf_calls import call_table, write_header, write_records
+
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        write_header(file, path.stem, lengths, FILTERS)
+        yield lambda calls, verdict: write_records(file, call_table(calls, verdict, VERDICTS))

@@ -1,0 +1,1 @@
+"""Many datasets, contrasts and methods, compared on shared splits."""

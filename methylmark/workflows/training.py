@@ -1,0 +1,139 @@
+"""`train`: any model of `trainers` on plasma features, and what those models share."""
+
+import inspect
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from anndata import AnnData
+
+from methylmark import schema
+from methylmark.fragments.quality import Gates
+from methylmark.fragments.settings import GATES, SCAN, ScanSettings
+from methylmark.io.atomic import PathLike
+from methylmark.io.feature_table import FAMILY
+from methylmark.io.samples import Samples
+from methylmark.panel.parts import Scorer
+from methylmark.panel.steps import Step
+from methylmark.plugins import load_member
+from methylmark.schema import InputError, add_note, find_name, some_of
+from methylmark.workflows import trainers
+from methylmark.workflows.feature_inputs import read_features
+
+_COLUMN_SETTINGS = ("label", "group", "stage", "time", "event", "covariates", "ca19_9")
+
+
+def train(
+    features: AnnData | PathLike | Iterable[AnnData | PathLike],
+    *,
+    model: str = "pcm",
+    samples: Samples | None = None,
+    drop_unmatched: bool = False,
+    families: Sequence[str] | Mapping[str, str] = (),
+    **settings: Any,
+) -> Any:
+    """Train a model, and estimate by nested cross-validation how well it will do on new patients.
+
+    Parameters
+    ----------
+    features
+        The result of `methylmark.fragments.extract`, ``.h5ad`` files, or tables with a row per sample. Inputs with
+        the same features add samples, and others add features.
+    model
+        ``pcm``, ``pcp``, or another module of `methylmark.workflows.trainers`.
+    families
+        The families of features to use: their names, or ``name=pattern`` to make one of the columns that match.
+    settings
+        Those of the model's own ``train``, such as ``label``, ``case`` and ``control``.
+
+    Returns
+    -------
+    A study with ``auc``, ``auc_ci`` and ``panel``. ``save(folder)`` writes it with its tables and report.
+    """
+    trainer = load_member(trainers.__name__, model.replace("-", "_"), what="model").train
+    inputs: list[Any] = [features] if isinstance(features, AnnData | str | os.PathLike) else list(features)
+    folders = [Path(item) for item in inputs if not isinstance(item, AnnData) and Path(item).is_dir()]
+    chosen, patterns = _parse_families(families)
+    settings |= {name: value for name, value in (("folders", folders), ("families", chosen)) if value}
+    _check_settings(trainer, settings, model)
+    data = read_features(
+        [item for item in inputs if isinstance(item, AnnData) or Path(item) not in folders],
+        samples=samples,
+        drop_unmatched=drop_unmatched,
+        patterns=patterns,
+        reserved=[column for name in _COLUMN_SETTINGS for column in listed(settings.get(name))],
+    )
+    return trainer(data, **settings)
+
+
+def listed(value: Any) -> list[Any]:
+    """One value, several or None, as a list."""
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def passing_samples(data: AnnData, keep_failed: bool = False) -> AnnData:
+    """The samples that pass the quality gates.
+
+    Where most fail on coverage, the study is simply shallower than the paper's. That gate then becomes half the
+    median coverage, here and for the samples that the panel will score.
+    """
+    if GATES not in data.uns:
+        return data
+    gates, coverage = Gates(**data.uns[GATES]), float(data.obs["coverage"].median())
+    if coverage < gates.min_coverage:
+        add_note(
+            data,
+            f"Most samples cover under {gates.min_coverage:.0%} of the genome, so the coverage gate is half their "
+            f"median instead: {coverage / 2:.1%}.",
+        )
+        gates = gates._replace(min_coverage=coverage / 2)
+        data.uns[GATES] = gates._asdict()
+    reasons = gates.reasons(data.obs)
+    failed = reasons != ""
+    if not failed.any():
+        return data
+    named = f"{some_of(data.obs_names[failed])} (first: {reasons[failed][0]})"
+    if failed.all() and not keep_failed:
+        raise InputError(f"Every sample fails the quality gates: {named}. To train all the same, pass --keep-failed.")
+    kept = data if keep_failed else data[~failed].copy()
+    add_note(kept, f"{'Kept' if keep_failed else 'Left out'} {failed.sum()} samples that fail the quality gates: {named}.")
+    return kept
+
+
+def make_scorer(data: AnnData, steps: list[Step], threshold: float | None, columns: list[str] | None = None) -> Scorer:
+    """A scorer for new samples in the form of `data`. Its `steps` take the features `columns`, or else the panel's.
+
+    It gives no call to a sample that fails the quality gates, or that lacks most of any family among `columns`.
+    """
+    families = np.asarray(data.var.loc[columns or [], FAMILY], dtype=str)
+    names, codes = np.unique(families, return_inverse=True)
+    gates = {name: float(limit) for name, limit in data.uns.get(GATES, {}).items()}
+    steps = [Step("quality", {"gates": gates, "families": names.tolist(), "family_of": codes}), *steps]
+    if SCAN not in data.uns:
+        return Scorer(data.uns.get(schema.KIND, "table"), "features", steps, threshold, columns=columns)
+    settings = {SCAN: msgspec.to_builtins(ScanSettings.of(data))}
+    return Scorer("reads", "fragments", steps, threshold, settings, specimen="plasma", columns=columns)
+
+
+def _parse_families(families: Sequence[str] | Mapping[str, str]) -> tuple[list[str], dict[str, list[str]]]:
+    texts = [f"{k}={v}" for k, v in families.items()] if isinstance(families, Mapping) else listed(families)
+    patterns: dict[str, list[str]] = {}
+    for name, _, pattern in (text.partition("=") for text in texts):
+        patterns.setdefault(name.strip(), []).append(pattern.strip() or f"{name.strip()}*")
+    return list(patterns), patterns if any("=" in text for text in texts) else {}
+
+
+def _check_settings(trainer: Any, settings: dict[str, Any], model: str) -> None:
+    parameters = list(inspect.signature(trainer).parameters.values())[1:]
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        known = [parameter.name for parameter in parameters]
+        for name in [name for name in settings if name not in known]:
+            if name == "folders":
+                raise InputError(f"Model {model!r} takes files, and {settings[name][0]} is a folder.")
+            settings[find_name(name, known, what=f"setting of model {model!r} called")] = settings.pop(name)
+    required = [p.name for p in parameters if p.default is p.empty and p.kind is p.KEYWORD_ONLY]
+    if missing := [f"--{name.replace('_', '-')}" for name in required if name not in settings]:
+        raise InputError(f"Model {model!r} needs {', '.join(missing)}.")

@@ -1,0 +1,169 @@
+"""Tumour fractions of plasma samples, from their copy number."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from methylmark.genome import build_name
+from methylmark.io.alignments import is_alignment
+from methylmark.io.atomic import PathLike, atomic_path
+from methylmark.io.batch import sample_paths
+from methylmark.io.bed import read_bed
+from methylmark.io.tables import write_table
+from methylmark.io.wig import read_wig
+from methylmark.parallel import thread_map, worker_count
+from methylmark.schema import InputError, log
+from methylmark.variants.copy_number import CopyNumber, call_copy_number
+from methylmark.variants.depth_ratios import DepthBins
+
+Files = PathLike | Iterable[PathLike]
+
+_MAX_NOISE = 0.25  # about three times that of 0.1x plasma
+
+
+@dataclass(frozen=True, repr=False)
+class TumorFractions:
+    """Each sample's fit, and why any other file has none."""
+
+    fits: dict[str, CopyNumber]
+    failed: dict[str, str]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row per sample: ``tumor_fraction``, ``ploidy`` and more. A file that failed has only a ``reason``."""
+        rows = {name: fit.summary() for name, fit in self.fits.items()} | {name: {} for name in self.failed}
+        table = pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), name="sample")).round(4)
+        return table.astype({"reads": "Int64"}).assign(reason=[self.failed.get(name, "") for name in rows])
+
+    @property
+    def segments(self) -> pd.DataFrame:
+        """Every sample's segments, with 0-based, half-open coordinates."""
+        return _stacked({name: fit.segments() for name, fit in self.fits.items()})
+
+    @property
+    def solutions(self) -> pd.DataFrame:
+        """Every sample's solutions, best first."""
+        return _stacked({name: fit.solution_table() for name, fit in self.fits.items()})
+
+    def save(self, path: PathLike, *, plots: bool = True) -> None:
+        """Write ``t.tsv``, and beside it ``t.segments.tsv``, ``t.solutions.tsv`` and ``t.plots/SAMPLE.png``."""
+        table = Path(path)
+        for name in ("segments", "solutions"):
+            write_table(getattr(self, name), table.with_name(f"{table.stem}.{name}{table.suffix}"))
+        write_table(self.table, table)
+        for name, fit in self.fits.items() if plots else ():
+            _save_plot(name, fit, table.with_suffix(".plots") / f"{name}.png")
+
+    def __repr__(self) -> str:
+        return self.table[["tumor_fraction", "ploidy"]].reset_index().to_string(index=False, max_rows=20)
+
+    def _repr_html_(self) -> str:
+        return self.table.to_html()
+
+
+def tumor_fraction(
+    files: Files,
+    *,
+    gc: PathLike,
+    mappability: PathLike | None = None,
+    genome: str | None = None,
+    normals: PathLike | pd.DataFrame | None = None,
+    exclude: PathLike | None = None,
+    bin_size: int = 1_000_000,
+    min_mapq: int = 30,
+    subclones: bool = True,
+    n_jobs: int | None = -1,
+) -> TumorFractions:
+    """Estimate each sample's tumour fraction, ploidy and segments, from a WIG file of read counts, a BAM or a CRAM.
+
+    Parameters
+    ----------
+    gc, mappability
+        WIG tracks, with bins of `bin_size` or of a size that divides it.
+    genome
+        ``hg19`` or ``hg38``. The tracks and the counts must be on it.
+    normals
+        A panel of normals, as `depth_normals` gives it. It takes out the waves that healthy samples share.
+    exclude
+        A BED file of regions to leave out, such as centromeres.
+    """
+    bins, paths = _bins(gc, mappability, genome, exclude, bin_size), sample_paths(files)
+    normal = 0.0 if normals is None else bins.normal_medians(normals)
+    read = partial(_reads, bins=bins, min_mapq=min_mapq, n_jobs=max(worker_count(n_jobs) // len(paths), 1))
+
+    def attempt(path: Path) -> CopyNumber | str:
+        try:
+            return call_copy_number(read(path), bins, normal=normal, subclones=subclones)
+        except InputError as error:
+            return str(error)
+        except OSError as error:
+            return f"{path}: {error.strerror or error}."
+
+    outcomes = dict(zip(paths, thread_map(attempt, paths.values(), n_jobs), strict=True))
+    fits = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, CopyNumber)}
+    failed = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, str)}
+    if not fits:
+        raise InputError(next(iter(failed.values())))
+    for reason in failed.values():
+        log.warning(f"Left out: {reason}")
+    for name in (name for name, fit in fits.items() if fit.summary()["noise"] > _MAX_NOISE):
+        log.warning(f"{name} is too noisy to show a tumour fraction under about 0.1. Look at its plot.")
+    return TumorFractions(fits, failed)
+
+
+def depth_normals(
+    files: Files,
+    *,
+    gc: PathLike,
+    mappability: PathLike | None = None,
+    genome: str | None = None,
+    bin_size: int = 1_000_000,
+    min_mapq: int = 30,
+    n_jobs: int | None = -1,
+) -> pd.DataFrame:
+    """A panel of normals for `tumor_fraction`: each bin's median log2 ratio in healthy samples of one platform."""
+    bins, paths = _bins(gc, mappability, genome, None, bin_size), sample_paths(files)
+    if len(paths) < 3:
+        raise InputError("A panel of normals needs 3 healthy samples or more, or it adds more noise than it removes.")
+    ratios = thread_map(lambda path: bins.log_ratios(_reads(path, bins, min_mapq, 1)), paths.values(), n_jobs)
+    return bins.normal_panel(ratios)
+
+
+def _bins(
+    gc: PathLike, mappability: PathLike | None, genome: str | None, exclude: PathLike | None, size: int
+) -> DepthBins:
+    return DepthBins.of(
+        read_wig(gc),
+        None if mappability is None else read_wig(mappability),
+        size=size,
+        genome=genome and build_name(genome),
+        exclude=None if exclude is None else read_bed(exclude),
+    )
+
+
+def _reads(path: Path, bins: DepthBins, min_mapq: int, n_jobs: int) -> np.ndarray:
+    if not is_alignment(path):
+        return bins.reads(read_wig(path), what=str(path))
+    from methylmark.variants.read_counts import count_reads
+
+    return bins.reads(count_reads(path, bins.size, min_mapq=min_mapq, n_jobs=n_jobs), what=str(path))
+
+
+def _stacked(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(tables, names=["sample"]).droplevel(1).round(4)
+
+
+def _save_plot(name: str, fit: CopyNumber, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from methylmark.plot.tumor_fit import copy_number_fit
+
+    figure, best = Figure(figsize=(11, 3.4)), fit.solutions[0]
+    title = f"{name}: tumour fraction {best.tumor_fraction:.3f}, ploidy {best.ploidy:.2f}"
+    copy_number_fit(fit.bins, title=title, ax=figure.add_axes((0.07, 0.15, 0.81, 0.75)))
+    with atomic_path(path) as scratch:
+        figure.savefig(scratch, dpi=130, metadata={"Software": None})
