@@ -1,4 +1,6 @@
+from . import ehr as ehr
 from . import evaluate as evaluate
+from . import fragments as fragments
 from . import io as io
 from . import models as models
 from . import panel as panel
@@ -9,14 +11,23 @@ from . import schema as schema
 from . import select as select
 from . import simulate as simulate
 from . import stats as stats
+from . import variants as variants
 from .models.stepwise import StepwiseForest as StepwiseForest
 from .panel.frozen import Panel as Panel
 from .panel.loading import load_panel as load_panel
 from .panel.site_lists import make_panel as make_panel
 from .schema import InputError as InputError
+from .workflows.benchmarking.run import benchmark as benchmark
+from .workflows.calibration import calibrate as calibrate
 from .workflows.demos import demo as demo
+from .workflows.depth_design import design as design
 from .workflows.discovery import discover as discover
+from .workflows.health_records.analysis import ehr_study as ehr_study
+from .workflows.permutation import permutation_test as permutation_test
 from .workflows.refitting import refit as refit
 from .workflows.scoring import apply as apply
+from .workflows.training import train as train
+from .workflows.tumor_fractions import tumor_fraction as tumor_fraction
+from .workflows.validation import validate as validate
 
 __version__: str

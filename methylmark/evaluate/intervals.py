@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +16,15 @@ def wilson_interval(proportion: float, n: float) -> Interval:
     return _score_interval(proportion, lambda p: p * (1 - p) / n)
 
 
-def newcombe_interval(auc: float, n_cases: int, n_controls: int) -> Interval:
-    """Newcombe's 95% score interval: the AUCs whose Hanley-McNeil variance makes `auc` plausible."""
+def auc_variance(auc: float, n_cases: Any, n_controls: Any) -> Any:
+    """The Hanley-McNeil variance of an AUC, in Newcombe's symmetric form. The counts may be arrays."""
     others = (n_cases + n_controls) / 2 - 1
+    return auc * (1 - auc) * (1 + others * ((1 - auc) / (2 - auc) + auc / (1 + auc))) / (n_cases * n_controls)
 
-    def variance(a: float) -> float:
-        return a * (1 - a) * (1 + others * ((1 - a) / (2 - a) + a / (1 + a))) / (n_cases * n_controls)
 
-    return _score_interval(auc, variance)
+def newcombe_interval(auc: float, n_cases: int, n_controls: int) -> Interval:
+    """Newcombe's 95% score interval: the AUCs whose own variance makes `auc` plausible."""
+    return _score_interval(auc, lambda true: auc_variance(true, n_cases, n_controls))
 
 
 def cross_validated_auc_interval(fold_aucs: Sequence[float] | np.ndarray, n_cases: int, n_controls: int) -> Interval:

@@ -202,6 +202,12 @@ class StepwiseForest(BinaryClassifier):
         scores = self.sweep_scores(matrix, cohort, splits, by_split or [columns] * len(splits), every_size=False)
         return self._sign(matrix, cohort, columns, splits, [only_size[0] for only_size in scores])
 
+    def select_once_aucs(self, matrix: FeatureMatrix, cohort: Cohort) -> np.ndarray:
+        """The paper's optimistic AUCs, splits x sizes: one ranking, made with the test labels, in every split."""
+        splits = self.sweep_splits(cohort)
+        scores = self.sweep_scores(matrix, cohort, splits, [self.ranking_.kept] * len(splits))
+        return np.array([auc(cohort.y[test], by_size) for (_, test), by_size in zip(splits, scores, strict=True)])
+
     def sweep_splits(self, cohort: Cohort) -> list[Split]:
         """The splits over which panel sizes are compared."""
         folds = {"n_folds": self.sweep_folds, "test_folds": self.sweep_test_folds}

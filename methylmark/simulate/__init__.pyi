@@ -1,2 +1,5 @@
+from .expression import expression_cohort as expression_cohort
+from .health_records import hospital as hospital
+from .plasma import plasma_cohort as plasma_cohort
 from .tissue import tissue_cohort as tissue_cohort
 from .tissue import write_cohort as write_cohort

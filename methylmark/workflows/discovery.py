@@ -11,22 +11,23 @@ from sklearn.base import clone
 from methylmark import schema
 from methylmark.evaluate.cohort import Labels, define_cohort
 from methylmark.evaluate.evaluation import Evaluation, Fold, evaluate_folds
-from methylmark.evaluate.metrics import auc
 from methylmark.evaluate.splits import Split
 from methylmark.models.stepwise import StepwiseForest
 from methylmark.panel.parts import Region
 from methylmark.panel.site_lists import spans_of
 from methylmark.parallel import progress
 from methylmark.preprocess.features import Annotation, describe_features
+from methylmark.preprocess.joining import Datasets, join_modalities
 from methylmark.regions import FeatureMap, GrownRegion
 from methylmark.schema import InputError
 from methylmark.workflows.background import Backgrounds, find_silent
 from methylmark.workflows.discovery_result import Discovery, RegionResult, size_curve
 from methylmark.workflows.omics_cohort import OmicsCohort
+from methylmark.workflows.plasma_panels import for_plasma
 
 
 def discover(
-    data: AnnData,
+    data: AnnData | Datasets,
     *,
     label: str,
     case: Labels,
@@ -49,6 +50,8 @@ def discover(
 
     Parameters
     ----------
+    data
+        One dataset, or several modalities of the same samples, which are joined by sample id.
     label, case, control
         The column of ``obs`` with the labels, and which of them are cases and controls. Each may be a list.
     group
@@ -78,6 +81,7 @@ def discover(
     A `Discovery`, with ``auc``, ``auc_ci``, ``panel`` and the tables behind them. ``save(folder)`` writes them all.
     """
     estimator = configured_estimator(settings)
+    data = data if isinstance(data, AnnData) else join_modalities(data)
     contrast: dict[str, Any] = {"label": label, "case": case, "control": control, "group": group}
     silence = None
     if background is not None:
@@ -93,7 +97,8 @@ def discover(
     splits, resampling = inputs.outer_splits(splits, leave_out, n_folds, n_repeats, estimator.random_state)
     facts = {"label": label, "covariates": covariates, "settings": plain_settings(estimator)}
     provenance = inputs.provenance(method="stepwise random forest", random_state=estimator.random_state, **facts)
-    return _discover(estimator, inputs, splits, provenance, f"The whole selection was repeated inside {resampling}.")
+    found = _discover(estimator, inputs, splits, provenance, f"The whole selection was repeated inside {resampling}.")
+    return found if silence is None else for_plasma(found, silence.betas, wide)
 
 
 def _discover(
@@ -129,7 +134,7 @@ def _discover(
         single_evaluation=single_evaluation,
         region_results=[on_its_own(*region) for region in regions],
         selection_frequency=frequency,
-        select_once_curve=_select_once(fitted, inputs),
+        select_once_curve=size_curve(fitted.select_once_aucs(inputs.matrix, cohort)),
     )
 
 
@@ -160,13 +165,6 @@ def _nest(
     frequency = pd.DataFrame(counts, index=inputs.features.index.rename("feature")) / len(splits)
     frequency = frequency[frequency["in_panel"] > 0].sort_values(list(folds), ascending=False, kind="stable")
     return evaluate_folds(inputs.cohort, folds["in_panel"]), evaluate_folds(inputs.cohort, folds["selected"]), frequency
-
-
-def _select_once(fitted: StepwiseForest, inputs: OmicsCohort) -> pd.DataFrame:
-    """The paper's curve: one ranking, made with the test samples' labels, in every split."""
-    splits, y = fitted.sweep_splits(inputs.cohort), inputs.cohort.y
-    scores = fitted.sweep_scores(inputs.matrix, inputs.cohort, splits, [fitted.ranking_.kept] * len(splits))
-    return size_curve(np.array([auc(y[test], by_size) for (_, test), by_size in zip(splits, scores, strict=True)]))
 
 
 def _name_regions(grown: list[GrownRegion], features: pd.DataFrame) -> list[tuple[Region, np.ndarray]]:

@@ -1,7 +1,7 @@
 """What a discovery found, as tables, panels and a report."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -44,6 +44,7 @@ class Discovery(Study):
     region_results: list[RegionResult]
     selection_frequency: pd.DataFrame  # the share of outer folds that selected each feature, or had it in the panel
     select_once_curve: pd.DataFrame
+    extra_panels: dict[str, Panel] = field(default_factory=dict)  # by name, such as ``wide``
 
     @property
     def optimistic_auc(self) -> float:
@@ -112,7 +113,7 @@ class Discovery(Study):
             panels["panels/single_features.json"] = self.single_panel
         for number, found in enumerate(self.region_results, start=1):
             panels[f"panels/region_{number}_{re.sub(r'[^A-Za-z0-9]+', '_', found.panel.name)[:60]}.json"] = found.panel
-        return panels
+        return panels | {f"panels/{name}.json": panel for name, panel in self.extra_panels.items()}
 
     def sections(self) -> list[Section]:
         curves = {"Ranked within each split": self.curve, "Ranked once (optimistic)": self.select_once_curve}

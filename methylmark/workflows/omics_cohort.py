@@ -13,8 +13,9 @@ from methylmark.evaluate.cohort import Cohort, Labels, define_cohort
 from methylmark.evaluate.cohort_splits import leave_one_cohort_out
 from methylmark.evaluate.splits import Split, check_splits, outer_splits
 from methylmark.models.stepwise import Signature
+from methylmark.panel.forms import table_form
 from methylmark.panel.frozen import Panel
-from methylmark.panel.parts import Region, Scorer
+from methylmark.panel.parts import Marker, Region, Scorer
 from methylmark.panel.provenance import describe_origin, fingerprints
 from methylmark.panel.site_lists import describe_markers
 from methylmark.panel.steps import Step
@@ -109,23 +110,14 @@ class OmicsCohort:
 
         A model that has no steps, such as a user's own classifier, leaves a site list.
         """
-        columns = signature.columns
-        values = pd.DataFrame(self.matrix.take(columns))
-        control, case = (values[self.cohort.y == side].mean().to_numpy() for side in (0, 1))
-        region_of = {column: region.name for region, members in regions for column in members}
-        markers = describe_markers(
-            self.features.iloc[columns],
-            direction=np.nan_to_num(np.sign(case - control)).astype(int).tolist(),
-            region=[region_of.get(column, "") for column in columns],
-            control_mean=_plain(control),
-            case_mean=_plain(case),
-        )
+        markers = self.markers(signature.columns, regions)
         scorers = []
         if hasattr(signature.model, "steps_"):
             kind, specimen = self.data.uns.get(schema.KIND, "array"), self.data.uns.get(schema.SPECIMEN, "tissue")
-            inputs, steps = self._normalizing_steps(columns)
+            inputs, steps = self._normalizing_steps(signature.columns)
             steps += signature.model.steps_
-            scorers = [Scorer(kind, "omics", steps, signature.threshold, specimen=specimen, columns=inputs)]
+            form = table_form(self.data, markers)
+            scorers = [Scorer(kind, "omics", steps, signature.threshold, specimen=specimen, columns=inputs, form=form)]
         return Panel(
             name=name,
             case=self.cohort.case,
@@ -134,6 +126,19 @@ class OmicsCohort:
             regions=[region for region, _ in regions],
             provenance=provenance,
             scorers=scorers,
+        )
+
+    def markers(self, columns: np.ndarray, regions: Sequence[tuple[Region, np.ndarray]] = ()) -> list[Marker]:
+        """Some features as markers, with their means in both classes and the regions that hold them."""
+        values = pd.DataFrame(self.matrix.take(columns))
+        control, case = (values[self.cohort.y == side].mean().to_numpy() for side in (0, 1))
+        region_of = {column: region.name for region, members in regions for column in members}
+        return describe_markers(
+            self.features.iloc[columns],
+            direction=np.nan_to_num(np.sign(case - control)).astype(int).tolist(),
+            region=[region_of.get(column, "") for column in columns],
+            control_mean=_plain(control),
+            case_mean=_plain(case),
         )
 
     def _normalizing_steps(self, columns: np.ndarray) -> tuple[list[str] | None, list[Step]]:
