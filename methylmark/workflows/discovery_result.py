@@ -10,6 +10,7 @@ import pandas as pd
 
 from methylmark import plot, schema
 from methylmark.evaluate.evaluation import Evaluation
+from methylmark.evaluate.shuffling import PermutationTest
 from methylmark.evaluate.splits import Split
 from methylmark.models.stepwise import StepwiseForest
 from methylmark.panel.frozen import Panel
@@ -44,6 +45,8 @@ class Discovery(Study):
     region_results: list[RegionResult]
     selection_frequency: pd.DataFrame  # the share of outer folds that selected each feature, or had it in the panel
     select_once_curve: pd.DataFrame
+    extra_panels: dict[str, Panel] = field(default_factory=dict)  # saved as panels/NAME.json
+    permutation: PermutationTest | None = None
     extra_panels: dict[str, Panel] = field(default_factory=dict)  # by name, such as ``wide``
 
     @property
@@ -108,7 +111,7 @@ class Discovery(Study):
         return tables
 
     def panels(self) -> dict[str, Panel]:
-        panels = super().panels()
+        panels = super().panels() | {f"panels/{name}.json": panel for name, panel in self.extra_panels.items()}
         if self.region_results:
             panels["panels/single_features.json"] = self.single_panel
         for number, found in enumerate(self.region_results, start=1):
