@@ -12,6 +12,7 @@ from . import select as select
 from . import simulate as simulate
 from . import stats as stats
 from . import variants as variants
+from .evaluate.sample_size import validation_sample_size as validation_sample_size
 from .models.stepwise import StepwiseForest as StepwiseForest
 from .panel.frozen import Panel as Panel
 from .panel.loading import load_panel as load_panel
