@@ -7,6 +7,7 @@ from . import panel as panel
 from . import plot as plot
 from . import preprocess as preprocess
 from . import regions as regions
+from . import report as report
 from . import schema as schema
 from . import select as select
 from . import simulate as simulate
