@@ -11,6 +11,7 @@ from .metrics import auc as auc
 from .metrics import choose_threshold as choose_threshold
 from .metrics import roc_curve as roc_curve
 from .nesting import cross_validate as cross_validate
+from .paired import compare_aucs as compare_aucs
 from .paired import delong_test as delong_test
 from .splits import outer_splits as outer_splits
 from .splits import rotating_splits as rotating_splits
