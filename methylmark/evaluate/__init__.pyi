@@ -13,6 +13,7 @@ from .metrics import roc_curve as roc_curve
 from .nesting import cross_validate as cross_validate
 from .paired import compare_aucs as compare_aucs
 from .paired import delong_test as delong_test
+from .screening import ppv_npv as ppv_npv
 from .screening import predictive_values as predictive_values
 from .screening import sensitivity_at_specificity as sensitivity_at_specificity
 from .splits import outer_splits as outer_splits
