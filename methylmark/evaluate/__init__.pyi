@@ -1,3 +1,4 @@
+from .calibration import calibration_summary as calibration_summary
 from .calibration import calibration_table as calibration_table
 from .cohort import Cohort as Cohort
 from .cohort import define_cohort as define_cohort
