@@ -20,3 +20,4 @@ from .screening import predictive_values as predictive_values
 from .screening import sensitivity_at_specificity as sensitivity_at_specificity
 from .splits import outer_splits as outer_splits
 from .splits import rotating_splits as rotating_splits
+from .subgroups import by_subgroup as by_subgroup
