@@ -1,5 +1,6 @@
 from .calibration import calibration_summary as calibration_summary
 from .calibration import calibration_table as calibration_table
+from .characteristics import cohort_characteristics as cohort_characteristics
 from .cohort import Cohort as Cohort
 from .cohort import define_cohort as define_cohort
 from .delong import delong_interval as delong_interval
