@@ -1,0 +1,55 @@
+"""The paper's whole design through `benchmark`, nested, beside R's limma and ranger, unnested."""
+
+from pathlib import Path
+
+import methylmark as mm
+from benchmarks.timing import Job, python, rscript, shell
+from methylmark.simulate.expression import expression_cohort
+
+R_SETUP = "; ".join(f"source('{Path(__file__).parents[1] / name}')" for name in ("ranger.R", "paper_design.R"))
+STUDY = """
+title = "The paper's design"
+simulated = true
+samples = "samples.tsv"
+label = "diagnosis"
+contrasts = [{ case = "PDAC", control = "healthy" }, { case = "PDAC", control = "CP" }]
+baselines = false
+repeats = 2
+
+[datasets]
+methylation = { file = "methylation.tsv" }
+mRNA = { file = "mrna.tsv", modality = "mrna", scale = "log2" }
+miRNA = { file = "mirna.tsv", modality = "mirna", scale = "log2" }
+"mRNA + methylation" = { join = ["mRNA", "methylation"] }
+"mRNA + miRNA" = { join = ["mRNA", "miRNA"] }
+"""
+
+
+def write_study(folder, patients, n_cpgs, n_transcripts):
+    """Enough is planted that ranking leaves a full list to sweep, as it does in real tumours."""
+    (folder / "study.toml").write_text(STUDY)
+    if (folder / "mirna.tsv").exists():
+        return
+    tissue = mm.simulate.tissue_cohort(*patients, n_features=n_cpgs, n_regions=n_cpgs // 2000 + 20, population=7)
+    mm.io.write_table(tissue.obs, folder / "samples.tsv")
+    mm.io.write_matrix(tissue, folder / "methylation.tsv", decimals=4)
+    for modality, n_features, n_planted in (("mrna", n_transcripts, n_transcripts // 20), ("mirna", 847, 120)):
+        data = expression_cohort(tissue, modality, n_features=n_features, n_planted=n_planted, effect=1.5, population=7)
+        mm.io.write_matrix(data, folder / f"{modality}.tsv", decimals=4)
+
+
+def jobs(size, folder):
+    patients, n_cpgs, n_transcripts = (
+        ((238, 64, 43), 485_577, 25_000) if size == "large" else ((26, 12, 12), 27_578, 5000)
+    )
+    write_study(folder, patients, n_cpgs, n_transcripts)
+    afresh = "rm -rf result && methylmark benchmark study.toml --out result"
+    yield Job(
+        f"`benchmark`, the paper's design, nested, {sum(patients)} samples, {n_cpgs:,} CpGs",
+        {
+            "Python": python("mm.benchmark('study.toml')"),
+            "CLI": shell(afresh),
+            "CLI, one core": shell(f"{afresh} --jobs 1"),
+        },
+        {"fread, limma, ranger; unnested": rscript("paper_design()", setup=R_SETUP)},
+    )
