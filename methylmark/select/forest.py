@@ -8,9 +8,10 @@ from methylmark.panel.steps import Step
 from methylmark.panel.steps.forest import VOTE_UNIT
 from methylmark.parallel import thread_map, worker_count
 from methylmark.schema import InputError
-from methylmark.select.tree_kernel import FIELD_BITS, grow_trees
+from methylmark.select.cuts import COUNT_MASK
+from methylmark.select.tree_kernel import grow_trees
 
-MAX_SAMPLES = 1_000_000  # a row's weights must fit the kernel's packed fields
+MAX_SAMPLES = COUNT_MASK  # a row's weights must fit the kernel's packed fields
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def _kernel_inputs(
     np.put_along_axis(ranks, order, places, axis=1)
     sorted_values = np.take_along_axis(values, order, axis=1)
     is_new = np.diff(sorted_values, axis=1, prepend=-np.inf) > 0
-    codes = np.maximum.accumulate(places * is_new, axis=1) << (2 * FIELD_BITS)
+    codes = np.take_along_axis(np.maximum.accumulate(places * is_new, axis=1), ranks, axis=1).astype(np.uint32)
     sizes = np.arange(len(values) + 1)
     mtry = np.sqrt(sizes).astype(np.int64) if settings.mtry is None else np.minimum(sizes, settings.mtry)
     return ranks, codes, sorted_values, (np.asarray(y) == 1).astype(np.int64), tested, mtry

@@ -12,28 +12,17 @@ from typing import Any
 import numba
 import numpy as np
 from numba import int64, uint32, uint64
-from numba.extending import intrinsic
 
 from methylmark.panel.steps.forest import VOTE_UNIT
+from methylmark.select.cuts import COUNT_BITS, COUNT_MASK, PIVOTS, UNSPLITTABLE, cut_beside_few, cut_in_order, inline
 
-# A row's bootstrap weight, and its weight again if it is a case, share one integer with its tie code: one sum gives
-# both totals, and one store sorts all three.
-FIELD_BITS = 21
-_FIELD = (1 << FIELD_BITS) - 1
-
-_UNSCORED, _UNSPLITTABLE = -2.0, -1.0
+_UNSCORED = -2.0
+_FEW = 32  # up to this many rows of a node's rarer class, trying each is quicker than ordering the node
 
 Span = tuple[int, int]
 
-_inline = numba.njit(inline="always", error_model="numpy")
 
-
-@intrinsic
-def _popcount(typing_context: Any, word: Any) -> Any:
-    return uint64(uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
-
-
-@_inline
+@inline
 def _mix(state: Any) -> Any:
     """The output function of SplitMix64."""
     state = (state ^ (state >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
@@ -41,68 +30,27 @@ def _mix(state: Any) -> Any:
     return state ^ (state >> uint64(31))
 
 
-@_inline
+@inline
 def _draw(state: Any, limit: int) -> tuple[Any, int]:
     """The next state, and a uniform integer below `limit`."""
     state += uint64(0x9E3779B97F4A7C15)
     return state, int64(((_mix(state) >> uint64(32)) * uint64(limit)) >> uint64(32))
 
 
-@_inline
-def _gain(left: int, total: int) -> float:
-    """The fall in Gini impurity, up to a factor that the node's splits share. Equal gains compare equal."""
-    n_left, n = left & _FIELD, total & _FIELD
-    imbalance = float(((left >> FIELD_BITS) & _FIELD) * n - (total >> FIELD_BITS) * n_left)
-    return imbalance * imbalance / float(n_left * (n - n_left))
-
-
-@_inline
-def _best_cut(
-    ranks: np.ndarray, codes: np.ndarray, feature: int, rows: np.ndarray, weights: np.ndarray, m: int, total: int,
-    bits: np.ndarray, before: np.ndarray, ordered: np.ndarray,
-) -> tuple[float, int]:  # fmt: skip
-    """A feature's best gain on a node's `m` rows, and the tie codes on either side of that cut, packed."""
-    f = uint64(feature)
-    for i in range(m):
-        rank = uint64(ranks[f, rows[i]])
-        bits[rank >> uint64(6)] |= uint64(1) << (rank & uint64(63))
-    count = uint64(0)
-    for word in range(len(bits)):
-        before[word] = count
-        count += _popcount(bits[word])
-    # A row's place in the node's order is the number of set bits below its own: no sort, and no branch.
-    for i in range(m):
-        rank = uint64(ranks[f, rows[i]])
-        lower = bits[rank >> uint64(6)] & ((uint64(1) << (rank & uint64(63))) - uint64(1))
-        ordered[before[rank >> uint64(6)] + _popcount(lower)] = weights[i] | codes[f, rank]
-    for word in range(len(bits)):
-        bits[word] = 0
-    best, at, left = _UNSPLITTABLE, 0, 0
-    for i in range(m - 1):
-        left += ordered[i]
-        distinct = (ordered[i] ^ ordered[i + 1]) >> (2 * FIELD_BITS)
-        gain = _gain(left, total) if distinct else _UNSPLITTABLE
-        at = i if gain > best else at
-        best = max(best, gain)
-    return best, (ordered[at] >> (2 * FIELD_BITS)) | (ordered[at + 1] >> (2 * FIELD_BITS) << FIELD_BITS)
-
-
-@_inline
-def _draw_new(state: Any, size: int, candidates: np.ndarray, n_candidates: int) -> tuple[Any, int]:
-    """A uniform draw from the first `size` features that are not candidates yet."""
+@inline
+def _draw_new(state: Any, size: int, candidate_at: np.ndarray, visit: int) -> tuple[Any, int]:
+    """A uniform draw from the first `size` features that are not candidates at this node yet. It becomes one."""
     while True:
         state, feature = _draw(state, size)
-        taken = False
-        for slot in range(n_candidates):
-            taken |= candidates[slot] == feature
-        if not taken:
+        if candidate_at[uint64(feature)] != visit:
+            candidate_at[uint64(feature)] = visit
             return state, feature
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def grow_trees(
     ranks: np.ndarray,  # features x training rows: each row's place in the feature's order
-    codes: np.ndarray,  # features x places: the first place with the same value, shifted above the two weights
+    codes: np.ndarray,  # features x training rows: the first place with the same value
     sorted_values: np.ndarray,  # features x places
     y: np.ndarray,
     test: np.ndarray,  # features x test rows
@@ -122,52 +70,59 @@ def grow_trees(
     row_stack, test_stack = np.empty(n_sizes * n, uint32), np.empty(n_sizes * n_test, uint32)
     waiting = np.empty((n_sizes * n, 9), int64)
     rows, tests = np.empty(n, uint32), np.empty(n_test, uint32)
-    weights, weight_of = np.empty(n, int64), np.empty(n, int64)
+    weights, weight_of, few = np.empty(n, uint32), np.empty(n, uint32), np.empty(n + PIVOTS, uint32)
     bits, before, ordered = np.zeros((n + 63) // 64, uint64), np.empty((n + 63) // 64, uint64), np.empty(n, int64)
     candidates, gains, cuts = np.empty(n_features, int64), np.empty(n_features), np.empty(n_features, int64)
+    candidate_at, visit = np.zeros(n_features, int64), 0
 
     for tree in range(len(seeds)):
         state = seeds[tree]
         weight_of[:] = 0
         for _ in range(n):
             state, row = _draw(state, n)
-            weight_of[row] += 1 + (y[row] << FIELD_BITS)
+            weight_of[row] += 1 + (y[row] << COUNT_BITS)
         m = 0
         for row in range(n):
             row_stack[m] = row
             m += weight_of[row] > 0
         for i in range(n_test):
             test_stack[i] = i
-        _push(waiting, 0, (0, m, 0, n_test, first_size, n_features + 1), weight_of.sum(), _mix(state), tree)
+        _push(waiting, 0, (0, m, 0, n_test, first_size, n_features + 1), int64(weight_of.sum()), _mix(state), tree)
         depth = 1
 
         while depth:
-            depth -= 1
+            depth, visit = depth - 1, visit + 1
             row_start, m = waiting[depth, 0], waiting[depth, 1] - waiting[depth, 0]
             test_start, t = waiting[depth, 2], waiting[depth, 3] - waiting[depth, 2]
             size, stop, total = waiting[depth, 4], waiting[depth, 5], waiting[depth, 6]
             state, node = uint64(waiting[depth, 7]), waiting[depth, 8]
+            n_cases = 0
             for i in range(m):
                 rows[i] = row_stack[uint64(row_start + i)]
                 weights[i] = weight_of[rows[i]]
+                n_cases += weights[i] > COUNT_MASK
+            k = _list_rarer(rows, weights, m, 2 * n_cases < m, few)
             for i in range(t):
                 tests[i] = test_stack[uint64(test_start + i)]
             row_top, test_top = (waiting[depth - 1, 1], waiting[depth - 1, 3]) if depth else (0, 0)
-            perfect = float((total >> FIELD_BITS) * ((total & _FIELD) - (total >> FIELD_BITS)))
+            perfect = float((total >> COUNT_BITS) * ((total & COUNT_MASK) - (total >> COUNT_BITS)))
 
             n_candidates = 0 if _is_leaf(total, min_node_size) else mtry[size]
             for slot in range(n_candidates):
-                state, feature = _draw_new(state, size, candidates, slot)
+                state, feature = _draw_new(state, size, candidate_at, visit)
                 candidates[slot], gains[slot] = feature, _UNSCORED
             run_start, winner, cut = size, -1, 0
 
             while True:
-                challenger, best, best_cut = -1, _UNSPLITTABLE, 0
+                challenger, best, best_cut = -1, UNSPLITTABLE, 0
                 # Ties go to the earliest slot, and slots are in random order. Nothing beats a perfect split.
                 for slot in range(n_candidates if size < stop else 0):
                     if gains[slot] == _UNSCORED:
-                        gains[slot], cuts[slot] = _best_cut(
-                            ranks, codes, candidates[slot], rows, weights, m, total, bits, before, ordered
+                        feature = candidates[slot]
+                        gains[slot], cuts[slot] = (
+                            cut_beside_few(codes, feature, rows, weights, m, total, few, k)
+                            if k <= _FEW
+                            else cut_in_order(ranks, codes, feature, rows, weights, m, total, bits, before, ordered)
                         )
                     if gains[slot] > best:
                         challenger, best, best_cut = candidates[slot], gains[slot], cuts[slot]
@@ -179,20 +134,12 @@ def grow_trees(
                     if winner < 0:
                         _leaf(votes, nodes, tests, (0, t), columns, total, node)
                     else:
-                        f, first_right = uint64(winner), cut >> FIELD_BITS
-                        low, high = sorted_values[f, cut & _FIELD], sorted_values[f, first_right]
+                        row_middle, left, below, above = _part_rows(
+                            codes, winner, cut, rows, weights, m, row_stack, row_top
+                        )
+                        low, high = sorted_values[uint64(winner), below], sorted_values[uint64(winner), above]
                         threshold = (low + high) / 2 if (low + high) / 2 < high else low
-                        row_middle, back, left = row_top, row_top + m - 1, 0
-                        for i in range(m):
-                            goes_left = int64(ranks[f, rows[i]] < first_right)
-                            row_stack[uint64(row_middle)] = row_stack[uint64(back)] = rows[i]
-                            row_middle, back = row_middle + goes_left, back + goes_left - 1
-                            left += goes_left * weights[i]
-                        test_middle, back = test_top, test_top + t - 1
-                        for i in range(t):
-                            goes_left = int64(test[f, tests[i]] <= threshold)
-                            test_stack[uint64(test_middle)] = test_stack[uint64(back)] = tests[i]
-                            test_middle, back = test_middle + goes_left, back + goes_left - 1
+                        test_middle = _part_tests(test, winner, threshold, tests, t, test_stack, test_top)
                         if recording:
                             nodes[node, 0], nodes[node, 1], nodes[node, 2] = winner, n_nodes, threshold
                         for side in range(2):
@@ -222,9 +169,10 @@ def grow_trees(
                         break
                     state, slot = _draw(state, size)
                     if slot < n_candidates:
+                        candidate_at[uint64(candidates[slot])], candidate_at[uint64(size - 1)] = 0, visit
                         candidates[slot], gains[slot], changed = size - 1, _UNSCORED, True
                     if 0 < n_candidates < mtry[size]:
-                        state, feature = _draw_new(state, size, candidates, n_candidates)
+                        state, feature = _draw_new(state, size, candidate_at, visit)
                         state, slot = _draw(state, n_candidates + 1)
                         candidates[n_candidates] = candidates[slot]
                         gains[n_candidates], cuts[n_candidates] = gains[slot], cuts[slot]
@@ -233,27 +181,70 @@ def grow_trees(
     return n_nodes
 
 
-@_inline
+@inline
+def _list_rarer(rows: np.ndarray, weights: np.ndarray, m: int, cases_are_rarer: bool, few: np.ndarray) -> int:
+    """Put the rows of the rarer class in `few`, padded with the first of them, and return their number."""
+    k = uint64(0)
+    for i in range(m):
+        few[k] = rows[i]
+        k += uint64((weights[i] > COUNT_MASK) == cases_are_rarer)
+    for i in range(PIVOTS - 1):
+        few[k + uint64(i)] = few[0]
+    return int64(k)
+
+
+@inline
+def _part_rows(
+    codes: np.ndarray, feature: int, cut: int, rows: np.ndarray, weights: np.ndarray, m: int,
+    out: np.ndarray, start: int,
+) -> tuple[int, int, Any, Any]:  # fmt: skip
+    """Copy the rows to `out`, left ones first. Returns where they meet, the left weight and the codes either side."""
+    middle, back, left = start, start + m - 1, 0
+    # Unsigned, the left rows' distances from the cut wrap round to the top: no branch is needed.
+    nearest_right, nearest_left = ~uint64(0), uint64(0)
+    for i in range(m):
+        distance = int64(codes[uint64(feature), rows[i]]) - cut
+        goes_left = int64(distance < 0)
+        out[uint64(middle)] = out[uint64(back)] = rows[i]
+        middle, back, left = middle + goes_left, back + goes_left - 1, left + goes_left * weights[i]
+        nearest_right, nearest_left = min(nearest_right, uint64(distance)), max(nearest_left, uint64(distance))
+    return middle, left, nearest_left + uint64(cut), nearest_right + uint64(cut)
+
+
+@inline
+def _part_tests(
+    test: np.ndarray, feature: int, threshold: float, tests: np.ndarray, t: int, out: np.ndarray, start: int
+) -> int:
+    """Copy the test rows to `out`, left ones first, and return where they meet."""
+    middle, back = start, start + t - 1
+    for i in range(t):
+        goes_left = int64(test[uint64(feature), tests[i]] <= threshold)
+        out[uint64(middle)] = out[uint64(back)] = tests[i]
+        middle, back = middle + goes_left, back + goes_left - 1
+    return middle
+
+
+@inline
 def _is_leaf(total: int, min_node_size: int) -> bool:
-    n, cases = total & _FIELD, total >> FIELD_BITS
+    n, cases = total & COUNT_MASK, total >> COUNT_BITS
     return (cases == 0) | (cases == n) | (n <= min_node_size)
 
 
-@_inline
+@inline
 def _leaf(
     votes: np.ndarray, nodes: np.ndarray, tests: np.ndarray, part: Span, columns: Span, total: int, node: int
 ) -> None:
     """Give a leaf's share of cases to its `part` of the test rows, over its range of sizes."""
-    share = (total >> FIELD_BITS) / (total & _FIELD)
+    share = (total >> COUNT_BITS) / (total & COUNT_MASK)
     vote = int64(share * VOTE_UNIT)
-    for i in range(part[0], part[1]):
+    for i in range(part[0], part[1] if vote else 0):
         votes[tests[uint64(i)], uint64(columns[0])] += vote
         votes[tests[uint64(i)], uint64(columns[1])] -= vote
     if len(nodes):
         nodes[node, 0], nodes[node, 1], nodes[node, 2] = -1, 0, share
 
 
-@_inline
+@inline
 def _push(waiting: np.ndarray, depth: int, spans: tuple[int, ...], total: int, seed: Any, node: int) -> None:
     """Queue a node. `spans` is where its rows, its test rows and its sizes start and stop."""
     waiting[depth, 0], waiting[depth, 1], waiting[depth, 2] = spans[0], spans[1], spans[2]

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.tree import DecisionTreeClassifier
 
 import methylmark as mm
 from methylmark.evaluate import Cohort, rotating_splits
@@ -57,6 +58,31 @@ def test_the_frozen_forest_scores_as_the_kernel_does(n, n_features, n_levels, mi
     np.testing.assert_array_equal(frozen, forest_scores(X[:n], y, X[n:], settings, seed=seed)[0])
     every_size = forest_scores(X[:n], y, X[n:], settings, seed=seed, first_size=1)
     assert every_size.min() >= 0 and every_size.max() <= 1
+
+
+@pytest.mark.parametrize("n_levels", [3, 40, 10_000])
+@pytest.mark.parametrize("case_share", [0.05, 0.5])
+def test_a_root_takes_the_best_of_all_cuts(n_levels, case_share):
+    """Few cases and many take different paths through the kernel. Here every cut is tried."""
+    rng = np.random.default_rng(n_levels)
+    y = rng.permutation(np.arange(200) < 200 * case_share).astype(int)
+    x = (rng.integers(n_levels, size=200) + y * (n_levels // 3)).astype(float)
+    forest = grow_forest(x[:, None], y, ForestSettings(20), seed=0).params
+    for tree, state in enumerate(np.random.SeedSequence(0).generate_state(20, np.uint64).tolist()):
+        drawn = bootstrap_rows(state, 200)
+        stump = DecisionTreeClassifier(max_depth=1).fit(x[drawn, None], y[drawn])
+        assert forest["value"][tree] == pytest.approx(stump.tree_.threshold[0])
+
+
+def bootstrap_rows(state, n):
+    """The kernel's draws: SplitMix64, in plain integers."""
+    rows, mask = [], 2**64 - 1
+    for _ in range(n):
+        z = state = (state + 0x9E3779B97F4A7C15) & mask
+        z = ((z ^ z >> 30) * 0xBF58476D1CE4E5B9) & mask
+        z = ((z ^ z >> 27) * 0x94D049BB133111EB) & mask
+        rows.append(((z ^ z >> 31) >> 32) * n >> 32)
+    return rows
 
 
 def test_the_smallest_of_equally_good_panels_wins():
