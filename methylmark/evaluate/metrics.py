@@ -22,7 +22,7 @@ def auc(y: np.ndarray, scores: np.ndarray) -> Any:
         raise InputError("An AUC needs both cases and controls.")
     if scores.ndim > 1:
         cases, controls = np.sort(scores[:, is_case]), np.sort(scores[:, ~is_case])
-        return np.array([share_below(*row).mean() for row in zip(cases, controls, strict=True)])
+        return np.mean([share_below(*row) for row in zip(cases, controls, strict=True)], axis=1)
     if np.isnan(scores).any():
         raise InputError("An AUC needs a score for every sample, but some are missing.")
     return float(share_below(scores[is_case], np.sort(scores[~is_case])).mean())
