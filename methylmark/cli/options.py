@@ -96,6 +96,3 @@ forest = combined(
     click.option("--trees", "n_trees", type=COUNT, default=500, help="Trees in each forest."),
     click.option("--min-node-size", type=COUNT, default=1, help="A node of this many rows, or fewer, is a leaf."),
 )
-
-READING = ("samples", "drop_unmatched", "modality", "scale", "specimen")
-reading = combined(samples, drop_unmatched, modality, scale, specimen, genome)

@@ -4,12 +4,13 @@ from .averaging import average_probes as average_probes
 from .averaging import average_replicates as average_replicates
 from .bed import read_bed as read_bed
 from .dispatch import read as read
+from .dispatch import read_modalities as read_modalities
 from .h5ad import read_h5ad as read_h5ad
 from .h5ad import write_h5ad as write_h5ad
+from .matrix import read_matrix as read_matrix
 from .matrix import write_matrix as write_matrix
 from .readers import read_bisulfite as read_bisulfite
 from .readers import read_idat as read_idat
-from .matrix import read_matrix as read_matrix
 from .readers import read_qpcr as read_qpcr
 from .samples import join_samples as join_samples
 from .samples import read_samples as read_samples

@@ -35,7 +35,15 @@ _MASKS = {
     SNP: r"(?i)snp5_GMAF1p|channel_switch|extension|extBase|NextBaseSwitch|SNPcommon_5pt|^snp$",
     CROSS_REACTIVE: r"(?i)mapping|sub30_copy|nonuniq|^cross.?reactive$",
 }
-_STATED_BUILDS = {"37": "hg19", "37.1": "hg19", "grch37": "hg19", "hg19": "hg19", "38": "hg38", "grch38": "hg38", "hg38": "hg38"}
+_STATED_BUILDS = {
+    "37": "hg19",
+    "37.1": "hg19",
+    "grch37": "hg19",
+    "hg19": "hg19",
+    "38": "hg38",
+    "grch38": "hg38",
+    "hg38": "hg38",
+}
 
 
 def read_annotation(annotation: PathLike, *, genome: str | None = None) -> pd.DataFrame:
@@ -76,7 +84,9 @@ def annotate(features: pd.DataFrame, annotation: pd.DataFrame) -> pd.DataFrame:
             f"The annotation has none of the data's features ({schema.some_of(features.index[:3])}). "
             "Give the annotation of this array."
         )
-    added = _filled(annotation[annotation.columns.intersection(list(_absent_values(annotation)))].reindex(features.index))
+    added = _filled(
+        annotation[annotation.columns.intersection(list(_absent_values(annotation)))].reindex(features.index)
+    )
     for column in added.columns.intersection(features.columns) if not known.all() else []:
         added[column] = added[column].astype(object).where(known, features[column].astype(object)).infer_objects()
     return features.assign(**added)
@@ -143,7 +153,9 @@ def _zero_based(manifest: Manifest, suffix: str) -> pl.Series | None:
     position = manifest.numbers(*(name + suffix for name in ("pos", "position", "MAPINFO")))
     if position is not None:
         return position - 1
-    start, end = (manifest.numbers(*(name + suffix for name in names)) for names in (("start", "CpG_beg"), ("end", "CpG_end")))
+    start, end = (
+        manifest.numbers(*(name + suffix for name in names)) for names in (("start", "CpG_beg"), ("end", "CpG_end"))
+    )
     if start is None or end is None:
         return None
     return start - 1 if (start == end).all() else start

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ PathLike = str | os.PathLike[str]
 
 # Lists the files of the result in a folder, so that the next result removes those that it does not replace.
 _RESULT_LIST = ".methylmark-files"
+# A demo's inputs, and data that took long to make. Later results are made from them, so they never go stale.
+_DATA = re.compile(r"input/.*|.*\.h5ad")
 
 
 @contextlib.contextmanager
@@ -33,7 +36,8 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 def atomic_folder(path: PathLike) -> Iterator[Path]:
     """Yield a scratch folder, and move its files into `path` if the block finishes.
 
-    They take the place of the result that was there. Files that methylmark did not write are left alone.
+    They take the place of the result that was there. Data (``input/`` and ``.h5ad`` files) are never removed, nor
+    are files that methylmark did not write or that were edited since.
     """
     target = Path(path)
     with _scratch_in(target) as scratch:
@@ -81,5 +85,6 @@ def _publish(source: Path, target: Path) -> None:
 def _files_of_result(folder: Path) -> set[Path]:
     listing = folder / _RESULT_LIST
     names = listing.read_text(encoding="utf-8").splitlines() if listing.exists() else []
-    files = {(folder / name).resolve() for name in names}
-    return {file for file in files if file.is_relative_to(folder.resolve()) and file.is_file()}
+    files = {(folder / name).resolve() for name in names if not _DATA.fullmatch(name)}
+    inside = [file for file in files if file.is_relative_to(folder.resolve()) and file.is_file()]
+    return {file for file in inside if file.stat().st_mtime_ns <= listing.stat().st_mtime_ns}

@@ -30,7 +30,9 @@ class Manifest:
         probes = _probes(cells)
         controls = cells.controls
         if controls is None:  # SeSAMe lists controls as probes
-            controls = probes.select(address="AddressA_ID", type=pl.col("IlmnID").str.to_uppercase().str.extract(_CONTROL_TYPE))
+            controls = probes.select(
+                address="AddressA_ID", type=pl.col("IlmnID").str.to_uppercase().str.extract(_CONTROL_TYPE)
+            )
         beads = pl.Series(addresses, dtype=pl.Int64).implode()
         controls = controls.filter(pl.col("address").is_in(beads), pl.col("type").str.contains(f"^{_CONTROL_TYPE}$"))
         probes = probes.filter(pl.col("IlmnID").str.contains(r"^(cg|ch)"))
@@ -43,7 +45,9 @@ class Manifest:
                 "Give the manifest of their array with --annotation."
             )
         digest = hashlib.sha256(b"".join(table.hash_rows().to_numpy().tobytes() for table in (read, controls)))
-        control_table = pd.DataFrame({"Address_ID": controls["address"].to_numpy(), "Control_Type": controls["type"].to_numpy()})
+        control_table = pd.DataFrame(
+            {"Address_ID": controls["address"].to_numpy(), "Control_Type": controls["type"].to_numpy()}
+        )
         table = pd.DataFrame({column.name: column.to_numpy() for column in read})
         return cls(table, control_table, SimpleNamespace(value=digest.hexdigest()))
 
@@ -61,7 +65,9 @@ class Manifest:
             return "" if types & {"NORM_A", "NORM_T"} and types & {"NORM_C", "NORM_G"} else "normalisation controls"
         if normalization == "swan":
             strata = self.data_frame[self.data_frame["N_CpG"].between(1, 3)].groupby(["Probe_Type", "N_CpG"]).ngroups
-            return "sequences of both probe designs" if strata < 6 else "" if "NEGATIVE" in types else "negative controls"
+            return (
+                "sequences of both probe designs" if strata < 6 else "" if "NEGATIVE" in types else "negative controls"
+            )
         return ""
 
 
@@ -72,11 +78,17 @@ def _probes(cells: ManifestCells) -> pl.DataFrame:
         raise InputError(f"{cells.path} has no bead addresses. IDAT files need an Illumina or SeSAMe manifest.")
     sequences = {bead: cells.column(f"Allele{bead}_ProbeSeq", f"ProbeSeq_{bead}") for bead in "AB"}
     table = pl.DataFrame({"IlmnID": cells.probes, "AddressA_ID": first, "AddressB_ID": second, "channel": channel})
-    table = table.with_columns(**{bead: pl.lit(text, pl.String) if text is None else text for bead, text in sequences.items()})
+    table = table.with_columns(
+        **{bead: pl.lit(text, pl.String) if text is None else text for bead, text in sequences.items()}
+    )
     two_beads = pl.col("AddressB_ID").is_not_null()
     colour = pl.col("channel").str.head(1).str.to_uppercase().replace_strict({"G": GREEN, "R": RED}, default=None)
     # SWAN matches probes by the CpGs under them, which a type II probe spells with the degenerate base R.
-    cpgs = pl.when(two_beads).then(pl.col("B").str.count_matches("CG").cast(pl.Int64) - 1).otherwise(pl.col("A").str.count_matches("R"))
+    cpgs = (
+        pl.when(two_beads)
+        .then(pl.col("B").str.count_matches("CG").cast(pl.Int64) - 1)
+        .otherwise(pl.col("A").str.count_matches("R"))
+    )
     return table.select(
         "IlmnID",
         "AddressA_ID",

@@ -13,10 +13,14 @@ def detected(data: AnnData, columns: np.ndarray | slice = slice(None)) -> np.nda
     return ~(np.asarray(data.layers[DETECTION])[:, columns] > data.uns.get(MAX_DETECTION_P, DEFAULT_MAX_P))
 
 
-def background_p_values(total: np.ndarray, colours: tuple[np.ndarray, np.ndarray], noise: list[np.ndarray]) -> np.ndarray:
+def background_p_values(
+    total: np.ndarray, colours: tuple[np.ndarray, np.ndarray], noise: list[np.ndarray]
+) -> np.ndarray:
     """minfi's test of each probe's summed signal, against normal noise in the `colours` of its two readings."""
     from scipy.special import ndtr
 
     centres = np.array([np.median(values) for values in noise])
-    spreads = np.array([1.4826 * np.median(np.abs(values - centre)) for values, centre in zip(noise, centres, strict=True)])
+    spreads = np.array(
+        [1.4826 * np.median(np.abs(values - centre)) for values, centre in zip(noise, centres, strict=True)]
+    )
     return ndtr((centres[colours[0]] + centres[colours[1]] - total) / (spreads[colours[0]] + spreads[colours[1]]))

@@ -2,13 +2,15 @@
 
 import contextlib
 import importlib
+import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from anndata import AnnData
 
@@ -19,7 +21,7 @@ from methylmark.io.reading import Reading, Source
 from methylmark.io.samples import join_samples
 from methylmark.io.stacking import stack
 from methylmark.io.workbooks import as_text_file
-from methylmark.schema import InputError
+from methylmark.schema import InputError, some_of
 
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
@@ -35,7 +37,14 @@ _READ_ELSEWHERE = {
     r"\.(fastq|fq)(\.gz)?": "holds raw reads. Align them, and extract their methylation with MethylDackel or Bismark",
     r"\.(tar|tgz|tar\.gz)": "is an archive. Unpack it, and give its folder",
 }
-_COMPANIONS = re.compile(r"(?i)(.*\.(tbi|csi|md5|parcel|log|xml|sdf|jpg|html|idf\.txt)|manifest\.txt|annotations\.txt|readme.*)")
+_COMPANIONS = re.compile(
+    r"(?i)(.*\.(tbi|csi|md5|parcel|log|xml|sdf|jpg|html|idf\.txt)|manifest\.txt|annotations\.txt|readme.*)"
+)
+
+
+class _Part(NamedTuple):
+    data: AnnData
+    file: Path
 
 
 def read(paths: Paths, **options: Any) -> AnnData:
@@ -71,25 +80,64 @@ def read(paths: Paths, **options: Any) -> AnnData:
 
 def read_as(format_name: str | None, paths: Paths, **options: Any) -> AnnData:
     """`read`, for files known to be of one format."""
-    reading = Reading.checked(options)
+    given = _as_paths(paths)
+    parts, reading = _read_parts(format_name, dict.fromkeys(given), Reading.checked(options))
+    return _finish(parts, given, reading)
+
+
+def read_modalities(paths: Paths, *, modality: str | Sequence[str] | None = None, **options: Any) -> list[AnnData]:
+    """`read`, for files of several modalities: a dataset for each, in the order given.
+
+    `modality` names one for all of `paths`, or one for each. With several, an annotation is for the methylation.
+    """
+    given = _as_paths(paths)
+    stated = [modality] if isinstance(modality, str) or not modality else list(modality)
+    if len(stated) not in (1, len(given)):
+        raise InputError(f"Give --modality once, or once for each of the {len(given)} files, in their order.")
+    modalities = [Reading.checked({"modality": name or None}).modality for name in stated]
+    parts, reading = _read_parts(None, dict(zip(given, itertools.cycle(modalities))), Reading.checked(options))
+    kinds: dict[str | None, list[_Part]] = {}
+    for part in parts:
+        kinds.setdefault(part.data.uns.get(schema.MODALITY), []).append(part)
+    return [_finish(alike, given, reading) for alike in kinds.values()]
+
+
+def _as_paths(paths: Paths) -> list[Path]:
     given = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    if len(set(given)) < len(given):
+        raise InputError(f"{Counter(given).most_common(1)[0][0]} is given twice.")
+    return given
+
+
+def _read_parts(
+    format_name: str | None, modalities: dict[Path, str | None], reading: Reading
+) -> tuple[list[_Part], Reading]:
+    """The data of the paths, each with any modality stated for it, and the options with any sheet found among them."""
     with contextlib.ExitStack() as scratch:
-        groups: dict[str, list[Source]] = {}
-        for path in _files(given):
-            source = Source(scratch.enter_context(as_text_file(path)))
-            name = format_name or _format(source)
-            if name != "sample_sheet" or path in given:  # a sheet that only lies in a folder may describe anything
-                groups.setdefault(name, []).append(source)
+        groups: dict[tuple[str, str | None], list[Source]] = {}
+        sheets: dict[Path, Source] = {}
+        for given, modality in modalities.items():
+            for path in _files([given]):
+                source = Source(scratch.enter_context(as_text_file(path)))
+                name = format_name or _format(source)
+                if name != "sample_sheet":
+                    groups.setdefault((name, modality or reading.modality), []).append(source)
+                elif path == given:  # a sheet that only lies in a folder may describe anything
+                    sheets[path] = source
+        if not groups and not sheets:
+            raise InputError(f"There are no files to read{''.join(f' in {path}' for path in modalities)}.")
         if not groups:
-            raise InputError(f"There are no files to read{f' in {given[0]}' if given else ''}.")
-        if len(groups) > 1 and (sheets := groups.pop("sample_sheet", None)) and reading.samples is None:
+            groups["sample_sheet", None] = list(sheets.values())
+        elif sheets and reading.samples is None:
             if len(sheets) > 1:
-                raise InputError(f"{sheets[0]} and {sheets[1]} are both sample sheets. Name one with --samples.")
-            reading = replace(reading, samples=sheets[0].path)
-        parts = [_read_group(_module(name), sources, reading) for name, sources in groups.items()]
-        data = _finish(stack(parts, [sources[0] for sources in groups.values()]), reading)
-    data.uns[schema.SOURCES] = data.uns.get(schema.SOURCES) or [str(path) for path in given]
-    return data
+                raise InputError(f"{some_of(sheets)} are all sample sheets. Name one with --samples.")
+            reading = replace(reading, samples=next(iter(sheets)))
+        parts = [
+            part
+            for (name, modality), sources in groups.items()
+            for part in _read_group(_module(name), sources, replace(reading, modality=modality))
+        ]
+    return parts, reading
 
 
 def format_of(path: PathLike) -> str:
@@ -112,7 +160,9 @@ def _files(paths: list[Path]) -> list[Path]:
     for path in paths:
         found = [path]
         if path.is_dir():
-            found = [file for file in sorted(path.rglob("*")) if file.is_file() and not _COMPANIONS.fullmatch(file.name)]
+            found = [
+                file for file in sorted(path.rglob("*")) if file.is_file() and not _COMPANIONS.fullmatch(file.name)
+            ]
             found = [file for file in found if not any(part.startswith(".") for part in file.relative_to(path).parts)]
             found = [file for file in found if Source(file).suffix == ".idat"] or found
         files += [file for file in found if file.suffix not in (".tbi", ".csi")]
@@ -130,10 +180,10 @@ def _module(name: str) -> ModuleType:
     return importlib.import_module(f"methylmark.io.formats.{name}")
 
 
-def _read_group(module: ModuleType, sources: list[Source], reading: Reading) -> AnnData:
+def _read_group(module: ModuleType, sources: list[Source], reading: Reading) -> list[_Part]:
     if hasattr(module, "read_together"):
-        return _with_plain_ids(module.read_together(sources, reading), reading)
-    return stack([_with_plain_ids(module.read(source, reading), reading) for source in sources], sources)
+        return [_Part(_with_plain_ids(module.read_together(sources, reading), reading), sources[0].path)]
+    return [_Part(_with_plain_ids(module.read(source, reading), reading), source.path) for source in sources]
 
 
 def _with_plain_ids(data: AnnData, reading: Reading) -> AnnData:
@@ -144,9 +194,11 @@ def _with_plain_ids(data: AnnData, reading: Reading) -> AnnData:
     return with_plain_probe_ids(data) if data.n_vars else data
 
 
-def _finish(data: AnnData, reading: Reading) -> AnnData:
+def _finish(parts: list[_Part], given: list[Path], reading: Reading) -> AnnData:
     from methylmark.io.averaging import average_probes, average_replicates
 
+    data = stack([part.data for part in parts], [part.file for part in parts])
+    data.uns[schema.SOURCES] = data.uns.get(schema.SOURCES) or [str(path) for path in given]
     data.uns.setdefault(schema.KIND, "array")
     if reading.specimen:
         data.uns[schema.SPECIMEN] = reading.specimen

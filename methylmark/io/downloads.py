@@ -74,7 +74,9 @@ def _transfer(url: str, scratch: Path, target: Path) -> None:
                     for chunk in progress(reply.iter_content(1 << 20), f"{target.name} (MB)"):
                         file.write(chunk)
                         if file.tell() > MAX_BYTES:
-                            raise InputError(f"The file at {url} is over {MAX_BYTES >> 30} GB, which is past the limit.")
+                            raise InputError(
+                                f"The file at {url} is over {MAX_BYTES >> 30} GB, which is past the limit."
+                            )
             return
         except requests.RequestException as error:
             cut = isinstance(error, requests.exceptions.ChunkedEncodingError)

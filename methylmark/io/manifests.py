@@ -40,7 +40,11 @@ class Manifest:
     def column(self, *names: str) -> pl.Series | None:
         """The first of these columns that the manifest has, with null for missing."""
         name = find_column(self.header, names)
-        return None if name is None else self.cells.to_series(self.header.index(name)).str.strip_chars().replace(MISSING, None)
+        return (
+            None
+            if name is None
+            else self.cells.to_series(self.header.index(name)).str.strip_chars().replace(MISSING, None)
+        )
 
     def numbers(self, *names: str) -> pl.Series | None:
         column = self.column(*names)

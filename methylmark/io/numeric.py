@@ -96,7 +96,8 @@ class NumericParser:
             column, row = divmod(bad[0], len(ids))
             raise InputError(
                 f"{self.where}: {cells[bad[0]][:60]!r} in row {ids[row]!r}, column "
-                f"{self.layout.header[self.numbers[column]]!r}, is not a number. Correct it, or write NA for a missing value."
+                f"{self.layout.header[self.numbers[column]]!r}, is not a number. "
+                "Correct it, or write NA for a missing value."
             )
         self._missing = tuple(sorted(spelt.filter(again.is_null()).unique())) or self._missing
         return numbers.scatter(odd, again).to_numpy()

@@ -45,7 +45,9 @@ def _id_column(sheet: Sheet, ids: Sequence[str], by_file: bool) -> str:
     table, wanted = sheet.table, {_spelling_key(name) for name in ids}
     named = find_column(table.columns, sheet.id_columns)
     columns = [name for name in table.columns if not (by_file and FILE_COLUMN.search(str(name)))] or list(table.columns)
-    found = {name: len(wanted.intersection(map(_spelling_key, table[name].dropna()))) if wanted else 0 for name in columns}
+    found = {
+        name: len(wanted.intersection(map(_spelling_key, table[name].dropna()))) if wanted else 0 for name in columns
+    }
     if sheet.fault and not any(found.values()) and any(re.search(r"\d{9}", name) for name in ids):
         raise InputError(sheet.fault)
     return max(columns, key=lambda name: (found[name], name == named))

@@ -61,7 +61,9 @@ def _methylation_scale(low: float, high: float, span: str) -> str:
     )
 
 
-def _expression_scale(values: np.ndarray, ids: Sequence[str], low: float, high: float, scale: str | None, span: str) -> str:
+def _expression_scale(
+    values: np.ndarray, ids: Sequence[str], low: float, high: float, scale: str | None, span: str
+) -> str:
     if np.isinf(low) or np.isinf(high):
         raise InputError(f"{span}. Write NA for a missing value, or give the values before their logarithm.")
     if scale in _METHYLATION_SCALES or (scale == "counts" and low < 0) or (scale == "log2" and high > 3 * _LARGEST_M):

@@ -52,7 +52,7 @@ def is_sdrf(header: list[str]) -> bool:
 
 
 def _from_sdrf(table: pd.DataFrame) -> Sheet:
-    """``Characteristics [sex]`` becomes ``sex``. A later column of the same name and other values keeps its full one."""
+    """``Characteristics [sex]`` becomes ``sex``. A later, different column of that name keeps its full one."""
     columns: dict[str, pd.Series] = {}
     for heading, cells in table.items():
         field = _SDRF_FIELD.match(heading)

@@ -41,7 +41,9 @@ def stack(parts: list[AnnData], sources: Sequence[object]) -> AnnData:
     data = AnnData(values, obs=obs, var=_without_gaps(var), uns=uns, layers=layers)
     fewest = min(range(len(parts)), key=lambda i: parts[i].n_vars)
     if parts[fewest].n_vars < len(var) and parts[fewest].n_obs < len(obs):
-        add_note(data, f"The files differ in their features: {sources[fewest]} has {parts[fewest].n_vars:,} of {len(var):,}.")
+        add_note(
+            data, f"The files differ in their features: {sources[fewest]} has {parts[fewest].n_vars:,} of {len(var):,}."
+        )
     return data
 
 
@@ -66,7 +68,9 @@ def _union(tables: list[pd.DataFrame]) -> pd.DataFrame:
 def _without_gaps(var: pd.DataFrame) -> pd.DataFrame:
     for build in schema.builds_in(var.columns):
         chrom, position = schema.chrom_key(build), schema.position_key(build)
-        var = var.assign(**{chrom: var[chrom].astype(object).fillna(""), position: var[position].fillna(-1).astype(int)})
+        var = var.assign(
+            **{chrom: var[chrom].astype(object).fillna(""), position: var[position].fillna(-1).astype(int)}
+        )
     return var
 
 

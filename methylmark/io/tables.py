@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
+from xopen import xopen
 
 from methylmark.io.atomic import PathLike, atomic_path
 from methylmark.io.text import MISSING, Layout, line_blocks, sniff
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 # What a spreadsheet would run as a formula. A lone sign, such as a strand, is harmless.
 _FORMULA = re.compile(r"^(?=[=@\t\r]|[-+].)")
+_LONG = 20_000  # rows, from which polars writes a table sooner than pandas, import and all
 
 
 def read_table(path: PathLike, layout: Layout | None = None, *, until: bytes = b"") -> pd.DataFrame:
@@ -76,11 +79,31 @@ def write_table(table: pd.DataFrame, path: PathLike, *, header: bool = True) -> 
     Text that a spreadsheet would run as a formula gains a leading apostrophe.
     """
     safe = table.reset_index(drop=not any(table.index.names) or table.index.name in table).rename(columns=_as_text)
-    for name in safe.select_dtypes(exclude=["number", "bool", "datetime"]):
-        safe[name] = safe[name].astype(object).map(_as_text)
     with atomic_path(path) as scratch:
         separator = "," if ".csv" in scratch.suffixes else "\t"
+        if len(safe) >= _LONG and safe.columns.is_unique:
+            with xopen(scratch, "wb", threads=0) as stream:
+                stream.write(_for_polars(safe).write_csv(separator=separator, include_header=header).encode())
+            return
+        for name in safe.select_dtypes(exclude=["number", "bool", "datetime"]):
+            safe[name] = safe[name].astype(object).map(_as_text)
         safe.to_csv(scratch, sep=separator, index=False, header=header, lineterminator="\n")
+
+
+def _for_polars(table: pd.DataFrame) -> "pl.DataFrame":
+    """The same cells as pandas would write."""
+    import polars as pl
+
+    def convert(column: pd.Series) -> pl.Series:
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
+            return pl.Series(column.to_numpy(), nan_to_null=True)
+        codes, distinct = pd.factorize(column)
+        cells = [
+            str(_as_text(cell)) or None for cell in (distinct.astype(str) if column.dtype.kind == "M" else distinct)
+        ]
+        return pl.Series([*cells, None], dtype=pl.String).gather(codes)
+
+    return pl.DataFrame({str(name): convert(column) for name, column in table.items()})
 
 
 def _as_text(cell: object) -> object:

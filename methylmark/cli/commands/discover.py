@@ -4,15 +4,14 @@ from typing import Any
 import click
 
 import methylmark as mm
-from methylmark.cli import options
+from methylmark.cli import options, reading_options
 from methylmark.cli.options import COUNT, SHARE
 
 discovery_options = options.combined(
     options.files,
     options.contrast,
     options.out_folder,
-    options.reading,
-    options.annotation,
+    reading_options.reading,
     options.specificity,
     click.option("--covariate", "covariates", multiple=True, help="A column for the differential test to allow for."),
     options.quantile,
@@ -46,7 +45,7 @@ discovery_options = options.combined(
 
 def run(files: tuple[Path, ...], settings: dict[str, Any]) -> Any:
     """Read the files, and run the discovery that `discovery_options` describe."""
-    data = mm.io.read(files, **options.taken(settings, *options.READING), genome=settings["genome"])
+    data = reading_options.read(files, settings)
     return mm.discover(data, **options.given(settings))
 
 

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import methylmark as mm
-from methylmark.cli import options
+from methylmark.cli import options, reading_options
 
 
 @click.command("refit")
@@ -12,7 +12,7 @@ from methylmark.cli import options
 @options.files
 @options.contrast
 @options.out_folder
-@options.reading
+@reading_options.reading
 @options.specificity
 @options.quantile
 @options.resampling
@@ -23,5 +23,6 @@ from methylmark.cli import options
 def command(panel: str, files: tuple[Path, ...], out: Path, **settings: Any) -> None:
     """Fit a new model on a panel's features, and cross-validate it."""
     loaded = mm.load_panel(panel)
-    data = mm.io.read(files, **options.taken(settings, *options.READING, "genome"))
+    data = reading_options.read(files, settings, panel=loaded)
+    del settings["genome"], settings["annotation"]
     options.finish(mm.refit(loaded, data, **options.given(settings)), out)

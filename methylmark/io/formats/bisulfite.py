@@ -115,7 +115,9 @@ def _folded(sample: _Sample, cpgs: np.ndarray, targets: Targets | None) -> Calls
     return fold_onto(calls, cpgs, has_depth=sample.layout.has_depth)
 
 
-def _assemble(samples: list[_Sample], ids: list[str], targets: Targets | None, contigs: Contigs, reading: Reading) -> AnnData:
+def _assemble(
+    samples: list[_Sample], ids: list[str], targets: Targets | None, contigs: Contigs, reading: Reading
+) -> AnnData:
     keys = sorted_union([sample.calls.keys[sample.calls.covered] for sample in samples])
     names = pd.Index([], dtype=object)
     if targets:

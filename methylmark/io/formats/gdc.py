@@ -16,7 +16,11 @@ from methylmark.io.text import MISSING, NUMBER, Layout, split_line
 from methylmark.parallel import thread_map
 
 # The column of ids, the column of values, and their scale.
-_COLUMNS = (("Composite Element REF", "Beta_value", None), ("gene_id", "unstranded", "counts"), ("miRNA_ID", "read_count", "counts"))
+_COLUMNS = (
+    ("Composite Element REF", "Beta_value", None),
+    ("gene_id", "unstranded", "counts"),
+    ("miRNA_ID", "read_count", "counts"),
+)
 _SUMMARY_ROWS = r"N_(unmapped|multimapping|noFeature|ambiguous)|__"
 
 

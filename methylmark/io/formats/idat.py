@@ -28,7 +28,12 @@ if TYPE_CHECKING:
     from methylmark.io.beads import Manifest
 
 _NAME = re.compile(r"(.+)_(Grn|Red)(\.idat(?:\.gz)?)")
-_BEADS = {"27k": (54_000, 56_000), "450k": (622_000, 623_000), "epic": (1_050_000, 1_053_000), "epicv2": (1_100_000, 1_110_000)}
+_BEADS = {
+    "27k": (54_000, 56_000),
+    "450k": (622_000, 623_000),
+    "epic": (1_050_000, 1_053_000),
+    "epicv2": (1_100_000, 1_110_000),
+}
 _LAYERS = ("methylated_signal", "unmethylated_signal", DETECTION)
 
 
@@ -67,7 +72,9 @@ def _parsing(green: Path) -> Iterator[None]:
     try:
         yield
     except (EOFError, ValueError, KeyError, OverflowError, OSError, zlib.error) as error:
-        raise InputError(f"{green} or its Red file is cut off, or is not a methylation IDAT. Copy both again.") from error
+        raise InputError(
+            f"{green} or its Red file is cut off, or is not a methylation IDAT. Copy both again."
+        ) from error
 
 
 def _read_arrays(mepylome: ModuleType, files: dict[str, Path], reading: Reading) -> AnnData:
@@ -132,7 +139,10 @@ def _normalization(manifest: Manifest, wanted: str | None) -> tuple[str, str]:
         )
     method = wanted or next(name for name in CHOICES["normalization"] if not manifest.lacks(name))
     fell_back = not wanted and method != "swan"
-    return method, f"The manifest has no {manifest.lacks('swan')}, which SWAN needs: the betas are {method}." * fell_back
+    return (
+        method,
+        f"The manifest has no {manifest.lacks('swan')}, which SWAN needs: the betas are {method}." * fell_back,
+    )
 
 
 def _detection(raw: Any, manifest: Manifest) -> np.ndarray:
@@ -144,7 +154,10 @@ def _detection(raw: Any, manifest: Manifest) -> np.ndarray:
     first, second = (beads.get_indexer(probes[f"Address{bead}_ID"]) for bead in "AB")
     channel = probes["Color_Channel"].to_numpy()
     negatives = beads.get_indexer(manifest.control_address("NEGATIVE"))
-    quiet = [negatives if len(negatives) else np.r_[first[channel == other], second[channel == other]] for other in (RED, GREEN)]
+    quiet = [
+        negatives if len(negatives) else np.r_[first[channel == other], second[channel == other]]
+        for other in (RED, GREEN)
+    ]
     one_bead = channel == BOTH
     colours = np.where(one_bead, GREEN, channel), np.where(one_bead, RED, channel)
     total = signals[colours[0], first] + signals[colours[1], np.where(one_bead, first, second)]

@@ -1,5 +1,6 @@
 """MAGE-TAB data matrices and legacy TCGA level 3: a row of samples above a row of quantities."""
 
+import itertools
 import re
 from dataclasses import replace
 
@@ -11,7 +12,9 @@ from methylmark.io.reading import Reading, Source
 from methylmark.io.text import sniff, split_line
 
 _SAMPLES = re.compile(r'(?i)\s*"?(hybridi[sz]ation|assay|scan|normali[sz]ation|sample|source)[ ._]?(REF|name)')
-_QUANTITIES = re.compile(r'(?i)\s*"?(reporter|composite[ ._]?element)[ ._]?(REF|identifier)|\s*"?(gene_id|gene)"?[\t;,]')
+_QUANTITIES = re.compile(
+    r'(?i)\s*"?(reporter|composite[ ._]?element)[ ._]?(REF|identifier)|\s*"?(gene_id|gene)"?[\t;,]'
+)
 _TCGA_ANNOTATION = re.compile(r"(?i)gene.symbol|chromosome|genomic.coordinate")
 
 
@@ -39,5 +42,7 @@ def _column_name(sample: str, quantity: str) -> str:
 
 def _header_lines(source: Source) -> tuple[int, int] | None:
     filled = [i for i, line in enumerate(source.lines[:20]) if re.search(r"\w", line)]
-    pairs = zip(filled, filled[1:], strict=False)
-    return next(((i, j) for i, j in pairs if _SAMPLES.match(source.lines[i]) and _QUANTITIES.match(source.lines[j])), None)
+    pairs = itertools.pairwise(filled)
+    return next(
+        ((i, j) for i, j in pairs if _SAMPLES.match(source.lines[i]) and _QUANTITIES.match(source.lines[j])), None
+    )

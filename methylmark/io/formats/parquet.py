@@ -33,7 +33,9 @@ def read(source: Source, reading: Reading) -> AnnData:
         head = table.head(100).collect()
         if not any(dtype in (pl.String, pl.Categorical) or dtype.is_integer() for dtype in head.dtypes):
             raise InputError(f"{source} has no column of ids. Write it with its index.")
-        rows = [["" if cell is None else str(cell) for cell in row] for row in head.head(100_000 // head.width + 2).rows()]
+        rows = [
+            ["" if cell is None else str(cell) for cell in row] for row in head.head(100_000 // head.width + 2).rows()
+        ]
         return read_grid(Grid(head.columns, rows, load, source), reading)
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{source} is not a whole Parquet matrix: {str(error).splitlines()[0]}") from error

@@ -33,7 +33,12 @@ def read_together(sources: list[Source], reading: Reading) -> AnnData:
     if samples.empty:
         raise InputError(f"{sources[0]} holds standards, and no samples.")
     values, indices = (_by_sample(samples, "cpg", name) for name in ("value", "index"))
-    uns = {schema.KIND: "qpcr", schema.MODALITY: "methylation", schema.SCALE: "beta", "qpcr_scaling": reading.qpcr_scaling}
+    uns = {
+        schema.KIND: "qpcr",
+        schema.MODALITY: "methylation",
+        schema.SCALE: "beta",
+        "qpcr_scaling": reading.qpcr_scaling,
+    }
     layers = {"methylation_index": indices.to_numpy(np.float32)}
     data = AnnData(values.to_numpy(np.float32), **_axes(values), uns=uns, layers=layers)
     if len(series):
@@ -53,12 +58,17 @@ def _axes(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {"obs": pd.DataFrame(index=samples), "var": pd.DataFrame(index=features)}
 
 
-def _read_assay(assay: PathLike | pd.DataFrame | None, targets: list[str], notes: list[str]) -> tuple[pd.DataFrame, str]:
-    """A row for each target and CpG, in the run's spelling, and the control. Targets named by their CpG need no table."""
+def _read_assay(
+    assay: PathLike | pd.DataFrame | None, targets: list[str], notes: list[str]
+) -> tuple[pd.DataFrame, str]:
+    """A row for each target and CpG, in the run's spelling, and the control. A CpG's own id needs no table."""
     table = pd.DataFrame({"target": targets, "cpg": [name if PROBE_ID.fullmatch(name) else "?" for name in targets]})
     if assay is not None:
         table = assay if isinstance(assay, pd.DataFrame) else read_table(assay)
-    names = [find_column(table.columns, names) for names in (["target", "assay"], ["cpg", "cpgs", "probe", "probes", "feature"])]
+    names = [
+        find_column(table.columns, names)
+        for names in (["target", "assay"], ["cpg", "cpgs", "probe", "probes", "feature"])
+    ]
     if None in names:
         raise InputError("The assay table needs the columns target and cpg.")
     spelt = {name_key(target): target for target in targets}

@@ -57,7 +57,9 @@ def from_values(
     uns = {schema.MODALITY: modality, schema.SCALE: scale}
     repeated = None if var.index.is_unique else var.index.to_numpy()
     numbered = var if repeated is None else var.assign(id=repeated).set_axis(np.arange(len(var)).astype(str))
-    data = AnnData(values.T, obs=obs.rename_axis("sample"), var=numbered, uns=uns, layers={k: v.T for k, v in layers.items()})
+    data = AnnData(
+        values.T, obs=obs.rename_axis("sample"), var=numbered, uns=uns, layers={k: v.T for k, v in layers.items()}
+    )
     if repeated is None:
         return data
     from methylmark.io.averaging import average_features
@@ -71,7 +73,7 @@ def _position_columns(grid: Grid) -> list[int]:
     chrom = find_column(names, roles.CHROM_NAMES)
     start = find_column(names, [*roles.POSITION_NAMES, "start", "chromStart"])
     end = find_column(names, ["end", "chromEnd"])
-    if not (chrom and start) or grid.is_text(0) and names.index(chrom) and not are_positions(grid.cells(0)):
+    if not (chrom and start) or (grid.is_text(0) and names.index(chrom) and not are_positions(grid.cells(0))):
         return []
     return [names.index(name) for name in (chrom, start, end) if name]
 
@@ -82,11 +84,15 @@ def _from_columns(grid: Grid, keys: list[int], reading: Reading, sample: str) ->
     texts, values = grid.load(keys, numbers + found.unnamed)
     if not np.isnan(values[:, len(numbers) :]).all():
         raise InputError(f"{grid.where} has a column of values with no name in the header. Name it or remove it.")
-    layers = dict(zip(found.quantities, np.split(values[:, : len(numbers)], len(found.quantities), axis=1), strict=True))
+    layers = dict(
+        zip(found.quantities, np.split(values[:, : len(numbers)], len(found.quantities), axis=1), strict=True)
+    )
     if roles.VALUE not in layers:
         layers[roles.VALUE] = betas_of_signals(layers[roles.METHYLATED], layers[roles.UNMETHYLATED])
         reading = replace(reading, modality="methylation", scale="beta")
-    var = pd.DataFrame(index=pd.Index(texts[0], dtype=object)) if len(keys) == 1 else _placed(grid, keys, texts, reading)
+    var = (
+        pd.DataFrame(index=pd.Index(texts[0], dtype=object)) if len(keys) == 1 else _placed(grid, keys, texts, reading)
+    )
     if len(keys) > 1:
         reading = replace(reading, modality=reading.modality or "methylation")
     obs = pd.DataFrame(index=pd.Index([name or sample for name in found.samples], dtype=object))

@@ -80,15 +80,17 @@ def sample_columns(grid: Grid, taken: list[int]) -> SampleColumns:
 
 
 def _meaning(name: str) -> tuple[str, str | None]:
-    """A column's sample and quantity. Underscores part words here, though they are letters to a regular expression."""
+    """A column's sample and quantity. Underscores part words here, as spaces do."""
     for spelling in _SPELLINGS:
         if found := spelling.fullmatch(name.replace("_", " ")):
-            return name[slice(*found.span("sample"))] if found["sample"] else "", next(q for q in _QUANTITIES if found[q])
+            return name[slice(*found.span("sample"))] if found["sample"] else "", next(
+                q for q in _QUANTITIES if found[q]
+            )
     return name, None
 
 
 def _believable(meanings: dict[int, tuple[str, str | None]], grid: Grid) -> dict[int, tuple[str, str | None]]:
-    """A few samples may be called ``fully methylated`` or ``beta cells``: a true quantity outnumbers the plain names."""
+    """A few samples may be called ``beta cells``: a true quantity outnumbers the plain names."""
     plain = sum(quantity is None for _, quantity in meanings.values())
     measured = sum(quantity in (VALUE, METHYLATED) for _, quantity in meanings.values())
     signals = {quantity for _, quantity in meanings.values()} & {METHYLATED, UNMETHYLATED}

@@ -13,7 +13,7 @@ _SAMPLE_ID_NAMES = [name for name in ID_COLUMNS if name != "id"] + ["patient", "
 
 
 def samples_in_rows(grid: Grid, id_column: int, reading: Reading) -> bool:
-    """By the user's word, known feature ids, a panel's features, the sheet's ids, the id column's name, or the shape."""
+    """By the option, known feature ids, a panel's features, the sheet's ids, the id column's name, or the shape."""
     if reading.orientation:
         return reading.orientation == "samples-in-rows"
     rows = grid.cells(id_column)

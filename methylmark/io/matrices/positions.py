@@ -49,7 +49,9 @@ def loci(
         raise InputError(f"{where} has rows with no chromosome, or with position 0 where they are 1-based.")
     contigs = Contigs()
     keys = contigs.keys(pd.Series(chrom), pd.Series(positions))
-    return describe_loci(*contigs.split(keys), folded=np.ones(len(keys), bool) if folded is None else folded, genome=reading.genome)
+    return describe_loci(
+        *contigs.split(keys), folded=np.ones(len(keys), bool) if folded is None else folded, genome=reading.genome
+    )
 
 
 def _whole_numbers(cells: np.ndarray, where: object) -> np.ndarray:

@@ -31,7 +31,9 @@ def relative_levels(wells: pd.DataFrame, control: str, notes: list[str]) -> pd.D
     reference = _control_cts(targets, controls)
     targets = targets.assign(delta=targets["ct"] - reference, floor=reference - CYCLES)
     groups = targets.groupby(_REACTION, sort=False)
-    levels = groups.agg(delta=("delta", "mean"), sd=("delta", "std"), floor=("floor", "mean"), percent=("percent", "first"))
+    levels = groups.agg(
+        delta=("delta", "mean"), sd=("delta", "std"), floor=("floor", "mean"), percent=("percent", "first")
+    )
     share = groups["delta"].count() / groups["floor"].count()
     levels["level"] = (share * np.exp2(-levels["delta"])).where(share != 0, 0.0)
     levels["log_level"] = np.log2(levels["level"].where(share > 0)).fillna(levels["floor"])
@@ -65,7 +67,9 @@ def scaled(levels: pd.DataFrame, scaling: str, notes: list[str]) -> pd.DataFrame
         notes.append("A 0% standard is lacking, so unmethylated DNA is taken to give no signal.")
     background = (none / full).fillna(0)
     if len(blind := levels.loc[background >= 0.5, "target"].unique()):
-        raise InputError(f"The 0% standard gives half the signal of the 100% one, or more, for {some_of(blind)}. Were they swapped?")
+        raise InputError(
+            f"The 0% standard gives half the signal of the 100% one, or more, for {some_of(blind)}. Were they swapped?"
+        )
     if len(leaky := levels.loc[background > MAX_BACKGROUND, "target"].unique()):
         notes.append(f"The 0% standard gives over {MAX_BACKGROUND:.0%} of the full signal for {some_of(leaky)}.")
     return levels.assign(index=index, value=((levels["level"] / full - background) / (1 - background)).clip(0, 1))
@@ -79,7 +83,9 @@ def dilution_series(levels: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
             x, y = np.log2(series["percent"].to_numpy(float)), series["log_level"].to_numpy(float)
             with np.errstate(all="ignore"):
                 efficiency, r2 = np.exp2(1 / np.polyfit(x, y, 1)[0]) - 1, np.corrcoef(x, y)[0, 1] ** 2
-            rows.append((run.strip(":"), target, len(series), efficiency, r2, bool(0.8 <= efficiency <= 1.2 and r2 >= 0.95)))
+            rows.append(
+                (run.strip(":"), target, len(series), efficiency, r2, bool(0.8 <= efficiency <= 1.2 and r2 >= 0.95))
+            )
     table = pd.DataFrame(rows, columns=["run", "target", "standards", "efficiency", "r2", "passed"])
     for row in table.itertuples():
         if not row.passed:

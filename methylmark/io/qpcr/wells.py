@@ -29,7 +29,9 @@ def find_layout(source: Source) -> Layout | None:
             cells = split_line(line, separator)
             if find_column(cells, _SAMPLE) and (find_column(cells, _CT) or any(map(CONTROL.match, cells))):
                 layout = sniff(source.path, [*[""] * i, *source.lines[i:]])
-                return replace(layout, separator=separator, header=cells, skip=i + 1) if layout.skip != i + 1 else layout
+                return (
+                    replace(layout, separator=separator, header=cells, skip=i + 1) if layout.skip != i + 1 else layout
+                )
     return None
 
 
@@ -70,7 +72,9 @@ def _or(cells: pd.Series, other: pd.Series | str) -> pd.Series:
 
 def _lengthened(table: pd.DataFrame) -> pd.DataFrame:
     """A column for each target, as a row for each. The targets of one row share their reaction."""
-    facts = [find_column(table.columns, names) for names in (_SAMPLE, ["Run", "Plate"], ["Replicate", "Rep"], ["standard"])]
+    facts = [
+        find_column(table.columns, names) for names in (_SAMPLE, ["Run", "Plate"], ["Replicate", "Rep"], ["standard"])
+    ]
     table = table.drop(columns=[name for name in [find_column(table.columns, ["Well", "Pos"])] if name])
     kept = [name for name in facts if name]
     return table.assign(Well=table.index.astype(str)).melt([*kept, "Well"], var_name="Target", value_name="Ct")

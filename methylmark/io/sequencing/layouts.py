@@ -49,7 +49,9 @@ def detect(source: Source) -> CytosineLayout | None:
                 columns = {name: place + offset for name, place in layout.columns.items()}
                 commas = any(_DECIMAL_COMMA.search(cells[p]) for cells in body for p in _percent_places(layout, cells))
                 width = len(rows[start])
-                return replace(layout, columns=columns, separator=separator, skip=start, width=width, decimal_comma=commas)
+                return replace(
+                    layout, columns=columns, separator=separator, skip=start, width=width, decimal_comma=commas
+                )
     if "methylation levels" in track and sum(bool(line.strip()) for line in lines) == 1:  # a sample with no reads
         return CytosineLayout("MethylDackel", _COVERAGE, 0, skip=len(lines), width=6)
     return None
@@ -64,7 +66,9 @@ _SHAPES = {
     "modkit": CytosineLayout(
         "modkit bedMethyl", {"chrom": 0, "pos": 1, "code": 3, "strand": 5, "depth": 9, "unmethylated": 12}, 0, True
     ),
-    "encode": CytosineLayout("ENCODE bedMethyl", {"chrom": 0, "pos": 1, "strand": 5, "depth": 9, "percent": 10}, 0, True),
+    "encode": CytosineLayout(
+        "ENCODE bedMethyl", {"chrom": 0, "pos": 1, "strand": 5, "depth": 9, "percent": 10}, 0, True
+    ),
 }
 
 
@@ -74,7 +78,9 @@ def _cells(line: str, separator: str) -> list[str]:
 
 def _shape(cells: list[str]) -> str | None:
     """Which family of formats one row could belong to."""
-    kinds = "".join("s" if c.lower() in _STRANDS else "n" if NUMBER.fullmatch(c) else "t" if c else "e" for c in cells[:19])
+    kinds = "".join(
+        "s" if c.lower() in _STRANDS else "n" if NUMBER.fullmatch(c) else "t" if c else "e" for c in cells[:19]
+    )
     patterns = {
         "report": ".nsnnt{1,2}",
         "methylkit": "..nsnnn",
@@ -111,7 +117,9 @@ def _describe(body: list[list[str]], header: list[str], track: str, source: Sour
 
 
 def _values_layout(rows: list[list[str]], track: str, source: Source) -> CytosineLayout:
-    if "coverage levels" in track or re.search(r"methylation counts|\.counts\.bedgraph", track + source.path.name.lower()):
+    if "coverage levels" in track or re.search(
+        r"methylation counts|\.counts\.bedgraph", track + source.path.name.lower()
+    ):
         raise InputError(f"{source} holds depths and no methylation. Run MethylDackel extract without --counts.")
     scale = "logit" if "logit" in track else "beta" if "fraction" in track else None
     if scale is None and re.fullmatch(r"\W*track type=\W*bedgraph\W*", track):

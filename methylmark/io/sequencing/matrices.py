@@ -26,7 +26,7 @@ def require_room(cells: int) -> None:
 def describe_loci(
     chroms: pd.Categorical, positions: np.ndarray, *, folded: np.ndarray, genome: str, names: Sequence[str] = ()
 ) -> pd.DataFrame:
-    """The ``var`` of sequenced sites. After those with `names`, ids are 1-based, as browsers show them: ``chr1:10469``."""
+    """The ``var`` of sequenced sites. After those with `names`, ids are 1-based: ``chr1:10469``."""
     named = len(names)
     folded = np.r_[np.array([not name.endswith(LONE_SUFFIX) for name in names], bool), folded[named:]]
     chrom = pl.Series(list(chroms.categories), dtype=pl.String).gather(chroms.codes[named:].astype(np.int64))

@@ -39,7 +39,9 @@ class Calls:
         return (self.methylated != 0) | (self.unmethylated != 0)
 
 
-def read_rows(path: Path, layout: CytosineLayout, contigs: Contigs, wanted: Intervals | None) -> tuple[Calls, np.ndarray]:
+def read_rows(
+    path: Path, layout: CytosineLayout, contigs: Contigs, wanted: Intervals | None
+) -> tuple[Calls, np.ndarray]:
     """The CpG rows within `wanted`, each at its own cytosine, and which of them are on the minus strand."""
     if wanted is None:
         blocks = line_blocks(path, skip=layout.skip, size=_BLOCK_BYTES)
@@ -83,7 +85,9 @@ def _parse(block: bytes, layout: CytosineLayout, path: Path) -> pl.DataFrame:
 
 def _read_csv(block: bytes, layout: CytosineLayout, number: type[pl.DataType]) -> pl.DataFrame:
     names = {place: name for name, place in layout.columns.items()}
-    types = {names.get(i, f"_{i}"): number if names.get(i, "chrom") not in _TEXT else pl.String for i in range(layout.width)}
+    types = {
+        names.get(i, f"_{i}"): number if names.get(i, "chrom") not in _TEXT else pl.String for i in range(layout.width)
+    }
     full_row = layout.separator.join(types).encode() + b"\n"  # polars counts the columns in the first row
     return pl.read_csv(
         full_row + block,
@@ -215,6 +219,8 @@ def _fetch(path: Path, index: Path, contigs: Contigs, wanted: Intervals) -> Iter
                 if chrom in spelt:
                     rows.extend(table.fetch(spelt[chrom], max(int(start) - 2, 0), int(start + length) + 2))
     except (OSError, ValueError) as error:
-        raise InputError(f"{path} or its index is damaged ({error}). Index it again, or remove {index.name}.") from error
+        raise InputError(
+            f"{path} or its index is damaged ({error}). Index it again, or remove {index.name}."
+        ) from error
     if rows:
         yield "\n".join(rows).encode()

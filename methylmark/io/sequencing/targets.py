@@ -58,7 +58,8 @@ class Targets:
     def covered(self, keys: np.ndarray) -> tuple[int, int]:
         """How many of the sites have a row among unfolded `keys`: on the stated build, and on the other."""
         own, other = (
-            int(((find(sites, keys) >= 0) | (find(sites + 1, keys) >= 0)).sum()) for sites in (self.sites, self.other_sites)
+            int(((find(sites, keys) >= 0) | (find(sites + 1, keys) >= 0)).sum())
+            for sites in (self.sites, self.other_sites)
         )
         return own, other
 
