@@ -26,6 +26,7 @@ from .workflows.depth_design import design as design
 from .workflows.discovery import discover as discover
 from .workflows.health_records.analysis import ehr_study as ehr_study
 from .workflows.permutation import permutation_test as permutation_test
+from .workflows.quality import qc as qc
 from .workflows.refitting import refit as refit
 from .workflows.scoring import apply as apply
 from .workflows.training import train as train
