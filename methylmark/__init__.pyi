@@ -21,6 +21,7 @@ from .panel.site_lists import make_panel as make_panel
 from .schema import InputError as InputError
 from .workflows.benchmarking.run import benchmark as benchmark
 from .workflows.calibration import calibrate as calibrate
+from .workflows.clinical_markers.analysis import clinical as clinical
 from .workflows.demos import demo as demo
 from .workflows.depth_design import design as design
 from .workflows.discovery import discover as discover
