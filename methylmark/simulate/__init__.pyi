@@ -1,3 +1,4 @@
+from .clinic import clinic as clinic
 from .expression import expression_cohort as expression_cohort
 from .health_records import hospital as hospital
 from .plasma import plasma_cohort as plasma_cohort
