@@ -1,3 +1,4 @@
+from .elastic_net import elastic_net_path as elastic_net_path
 from .fdr import benjamini_hochberg as benjamini_hochberg
 from .moderated import ModeratedT as ModeratedT
 from .moderated import moderated_t as moderated_t
