@@ -1,3 +1,4 @@
+from .elastic_net import ElasticNet as ElasticNet
 from .forest import RandomForest as RandomForest
 from .frozen import FrozenClassifier as FrozenClassifier
 from .stable_markers import StableMarkers as StableMarkers
