@@ -9,6 +9,7 @@ from .h5ad import read_h5ad as read_h5ad
 from .h5ad import write_h5ad as write_h5ad
 from .matrix import read_matrix as read_matrix
 from .matrix import write_matrix as write_matrix
+from .microbes.abundances import read_abundances as read_abundances
 from .readers import read_bisulfite as read_bisulfite
 from .readers import read_idat as read_idat
 from .readers import read_qpcr as read_qpcr
