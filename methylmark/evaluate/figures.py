@@ -19,7 +19,7 @@ def figures_at(y: np.ndarray, scores: np.ndarray, threshold: float) -> list[floa
 
 
 def summarise_figures(by_split: np.ndarray, n_cases: int, n_controls: int) -> dict[str, float]:
-    """Each figure with a 95% interval that counts patients. PPV, NPV and accuracy are at the cohort's share of cases."""
+    """Each figure with a 95% interval that counts patients. PPV, NPV and accuracy hold for this cohort."""
     aucs, (sensitivity, specificity), n = by_split[:, 0], by_split[:, 1:3].mean(axis=0), n_cases + n_controls
     called = sensitivity * n_cases + (1 - specificity) * n_controls
     summary = with_interval("auc", aucs.mean(), cross_validated_auc_interval(aucs, n_cases, n_controls))

@@ -34,26 +34,38 @@ def is_identifier(name: str) -> bool:
     return bool(_IDENTIFIER.fullmatch(name.strip()))
 
 
-def read_patients(source: Samples, *, id_column: str | None = None, known_samples: Sequence[str] = ()) -> Patients:
+def text_table(source: Samples) -> pd.DataFrame:
+    """A file's or a DataFrame's cells as text. A DataFrame's ids become a column."""
+    return _as_text(source) if isinstance(source, pd.DataFrame) else read_table(source)
+
+
+def read_patients(
+    source: Samples, *, id_column: str | None = None, usual_id: str | None = None, known_samples: Sequence[str] = ()
+) -> Patients:
     """Read a CSV, TSV or xlsx table, or take a DataFrame.
 
-    The ids are in `id_column`. By default that is the column with most of `known_samples`, then one named like an id,
-    then a first column of distinct words.
+    The ids are in `id_column`. By default that is `usual_id` if the table has it, then the column with most of
+    `known_samples`, then one named like an id, then a first column of distinct words.
     """
     is_frame = isinstance(source, pd.DataFrame)
-    table = _as_text(source) if isinstance(source, pd.DataFrame) else read_table(source)
+    table = text_table(source)
     where = "the table" if is_frame else source
     if table.empty:
         raise InputError(f"{where} has no rows.")
     if len(table) > MAX_ROWS or table.shape[1] > MAX_COLUMNS:
         raise InputError(f"{where} is past the limit of {MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns.")
     require_unique(table.columns, what="column name", where=where)
-    id_column = find_name(id_column, table, what="column") if id_column else _find_ids(table, list(known_samples))
+    id_column = usual_id if id_column is None and usual_id in table else id_column
+    id_column = (
+        find_name(id_column, table, what="column") if id_column is not None else _find_ids(table, list(known_samples))
+    )
     if id_column is None:
         prefix = "row" if is_frame else Path(str(source)).name.split(".")[0]
         return Patients(table.set_axis(pd.Index([f"{prefix}:{i + 1}" for i in range(len(table))], name="sample")), None)
     if (blank := table[id_column].isna()).any():
-        raise InputError(f"Row {blank.argmax() + 1} of {where} has no id in column {id_column!r}. Fill it in or remove it.")
+        raise InputError(
+            f"Row {blank.argmax() + 1} of {where} has no id in column {id_column!r}. Fill it in or remove it."
+        )
     ids = pd.Index(table[id_column].to_numpy(), name="sample")
     require_unique(ids, what=f"sample id (column {id_column!r}; name another with --id)", where=where)
     return Patients(table.set_axis(ids), id_column)

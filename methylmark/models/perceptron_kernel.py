@@ -76,7 +76,12 @@ def train(X: np.ndarray, y: np.ndarray, decay: float, weights: np.ndarray, n_ste
         _mix(direction, direction, scale - 1, direction)
         for past in range(max(stored - _MEMORY, 0), stored):
             at = past % _MEMORY
-            _mix(direction, direction, shares[at] - _inner(turns[at], direction) / _inner(moves[at], turns[at]), moves[at])
+            _mix(
+                direction,
+                direction,
+                shares[at] - _inner(turns[at], direction) / _inner(moves[at], turns[at]),
+                moves[at],
+            )
         slope, step, new_loss = _inner(gradient, direction), 2.0, np.inf
         while not new_loss <= loss - 1e-4 * step * slope:
             step /= 2

@@ -20,14 +20,19 @@ def near_zero_variance(X: np.ndarray) -> np.ndarray:
 
 
 def preparing_steps(X: np.ndarray, log_floors: np.ndarray, *, seed: int = 0) -> list[Step]:
-    """Steps that take logarithms, then fill gaps by random forests.
+    """Steps that take logarithms, then fill gaps by random forests."""
+    log = log_step(X, log_floors)
+    return [log, imputing_step(score([log], X), seed=seed)]
+
+
+def log_step(X: np.ndarray, log_floors: np.ndarray) -> Step:
+    """The step that logs some columns.
 
     A column's floor is its least value on the log scale. With 0 it is never logged, and with NaN only if skewed.
     """
     floors = np.array(log_floors, dtype=float)
     floors[np.isnan(floors)] = _floors_of_skewed(X[:, np.isnan(floors)])
-    log = Step("log", {"floors": floors})
-    return [log, imputing_step(score([log], X), seed=seed)]
+    return Step("log", {"floors": floors})
 
 
 def imputing_step(X: np.ndarray, *, seed: int = 0) -> Step:
@@ -46,7 +51,7 @@ def imputing_step(X: np.ndarray, *, seed: int = 0) -> Step:
 
 
 def _regression_forest(X: np.ndarray, target: np.ndarray, seed: int) -> list[Step]:
-    """Regression on the two-class kernel: the mean is the lowest bin's, plus each rise times the chance of passing it."""
+    """Regression on the two-class kernel: the lowest bin's mean, plus each rise times the chance of passing it."""
     distinct = np.unique(target)
     cuts = distinct if len(distinct) <= _BINS else np.quantile(target, np.arange(1, _BINS) / _BINS, method="lower")
     bins = np.unique(cuts.searchsorted(target), return_inverse=True)[1]

@@ -39,6 +39,11 @@ class MarkerSet:
     preparation: list[Step]
     classifiers: dict[str, TunedClassifier]
 
+    @property
+    def log_floors(self) -> np.ndarray:
+        """For each of `columns`, the least value that is logged, or 0 if it is not."""
+        return self.preparation[0].array("floors")
+
     def steps(self, classifier: str) -> list[Step]:
         """From the values of `columns` to a risk."""
         return [*self.preparation, *self.classifiers[classifier].steps_]

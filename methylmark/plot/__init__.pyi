@@ -7,6 +7,7 @@ from .boxes import score_boxes as score_boxes
 from .comethylation import regional as regional
 from .comparison import auc_intervals as auc_intervals
 from .comparison import permutation_null as permutation_null
+from .decision import net_benefit as net_benefit
 from .embeddings import embedding as embedding
 from .embeddings import pca as pca
 from .embeddings import umap as umap
@@ -17,7 +18,6 @@ from .records import code_prevalence as code_prevalence
 from .records import manhattan as manhattan
 from .records import ppv_by_percentile as ppv_by_percentile
 from .region_profile import region_profile as region_profile
-from .risk_curves import net_benefit as net_benefit
 from .selection import selection_frequency as selection_frequency
 from .selection import volcano as volcano
 from .tumor_fit import copy_number_fit as copy_number_fit

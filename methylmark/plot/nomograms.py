@@ -27,7 +27,8 @@ def nomogram(model: Nomogram, *, outcome: str = "Risk", ax: Axes | None = None) 
     _rule(ax, 0, tens, _numbers(tens), "black")
     for row, axis in enumerate(model.axes, start=1):
         ticks = np.r_[0, len(axis.ticks) - 1, 1 : len(axis.ticks) - 1]  # the ends get their labels first
-        labels = np.array(axis.labels or _numbers(axis.ticks))
+        labels = np.array([short(label, 24) for label in axis.labels] or _numbers(axis.ticks), dtype=object)
+        labels[0] = "≤" * axis.floored + labels[0]
         _rule(ax, row, model.points(axis)[ticks], labels[ticks].tolist(), CONTROL_COLOR)
     totals = round_ticks(0, max(model.most_points, 1), count=10)
     risks, rows = _risks(model, totals[-1]), len(model.axes) + np.array([1.3, 2.3])

@@ -35,11 +35,15 @@ class Stability:
         criteria = pd.DataFrame([self.frequency, self.auc.round(12), np.abs(self.coefficient)])
         return criteria.rank(axis=1, ascending=False).to_numpy().mean(axis=0)
 
+    @property
+    def order(self) -> np.ndarray:
+        """The columns, most often selected first. Ties go to the stronger."""
+        return np.lexsort((-self.auc, -self.strength, -self.frequency))
+
     def stable(self, *, min_frequency: float, cap: int) -> np.ndarray:
         """The columns selected often enough, most often first, up to `cap`. If there are none, the top `cap`."""
-        order = np.lexsort((-self.auc, -self.strength, -self.frequency))
         passed = np.count_nonzero(self.frequency >= min_frequency)
-        return order[: min(passed or cap, cap)]
+        return self.order[: min(passed or cap, cap)]
 
     def key_markers(self, *, cap: int) -> np.ndarray:
         """The best three columns by composite rank, or `cap` if that is fewer."""

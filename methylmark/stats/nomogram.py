@@ -20,6 +20,7 @@ class Axis:
     ticks: np.ndarray
     logged: bool = False
     labels: tuple[str, ...] = ()  # in place of the ticks' numbers
+    floored: bool = False  # whether smaller values count as the first tick
 
     @property
     def logits(self) -> np.ndarray:
@@ -55,7 +56,7 @@ class Nomogram:
 
     def table(self) -> pd.DataFrame:
         """A row per tick: ``axis``, ``value`` and ``points``. The axis ``risk`` comes last, against the total."""
-        parts = [(axis.name, axis.ticks, self.points(axis)) for axis in self.axes]
+        parts = [(axis.name, axis.labels or axis.ticks, self.points(axis)) for axis in self.axes]
         parts.append(("risk", np.array(RISKS), self.total_points(RISKS)))
         frames = [pd.DataFrame({"axis": name, "value": values, "points": points}) for name, values, points in parts]
         return pd.concat(frames, ignore_index=True)

@@ -37,6 +37,8 @@ def read_abundances(
 
     Parameters
     ----------
+    paths
+        Files, or folders of them.
     rank
         Sum the taxa at this rank, such as ``genus``; ``otu`` keeps the file's own rows. By default, its lowest rank.
     taxonomy
@@ -48,7 +50,10 @@ def read_abundances(
     -------
     Samples x taxa, as shares that sum to 1, with a ``var`` column for each rank. A sample with no reads is all NaN.
     """
-    files = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    given = map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths)
+    files = [file for path in given for file in (_files_in(path) if path.is_dir() else [path])]
+    if not files:
+        raise InputError("No files of abundances were found.")
     tables = [_read_file(path, taxonomy, known_samples) for path in files]
     samples = [sample for table in tables for sample in table.samples]
     require_unique(samples, what="sample id", where="the abundances")
@@ -72,6 +77,10 @@ def read_abundances(
     )
 
 
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.glob("[!.]*") if file.is_file() and file.suffix != ".taxonomy")
+
+
 def _read_file(path: Path, taxonomy: PathLike | None, known_samples: Sequence[str]) -> Counts:
     table = read_biom(path) if is_biom(path) else read_delimited(path, known_samples)
     stored = table.values.data if sparse.issparse(table.values) else table.values
@@ -82,7 +91,9 @@ def _read_file(path: Path, taxonomy: PathLike | None, known_samples: Sequence[st
         return table
     known = read_taxonomy(Path(taxonomy))
     if missing := [name for name in table.ids if otu_key(name) not in known]:
-        raise InputError(f"{taxonomy} has no lineage for {schema.some_of(missing)} of {path}. Give that run's taxonomy.")
+        raise InputError(
+            f"{taxonomy} has no lineage for {schema.some_of(missing)} of {path}. Give that run's taxonomy."
+        )
     return table._replace(lineages=[known[otu_key(name)] for name in table.ids])
 
 

@@ -48,7 +48,9 @@ class Cells:
             self._refuse(int(words.argmax()), "is not a number. Write a number, <limit, or nothing")
         values = np.array([*map(_value, self._quantities), np.nan])[self._codes]
         if strict and (unclear := self.is_number & ~(np.abs(values) < 1e100)).any():
-            self._refuse(int(unclear.argmax()), "is too large, or its comma could mark decimals or thousands. Retype it")
+            self._refuse(
+                int(unclear.argmax()), "is too large, or its comma could mark decimals or thousands. Retype it"
+            )
         return values
 
     def categories(self) -> pd.Series:
@@ -61,6 +63,10 @@ class Cells:
         counts = self.categories().value_counts()
         spellings = {category_key(text): text for text in reversed(self.texts)}
         return [spellings[key] for key in sorted(counts.index, key=lambda key: (-counts[key], key))]
+
+    def spellings(self) -> pd.Series:
+        """Each cell's category as it was first spelt, or NaN."""
+        return self.categories().map({category_key(level): level for level in self.levels()})
 
     def _refuse(self, row: int, problem: str) -> None:
         raise InputError(

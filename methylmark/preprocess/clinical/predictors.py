@@ -14,6 +14,7 @@ from methylmark.preprocess.clinical.recipe import Feature, clade_members
 from methylmark.schema import InputError
 
 MAX_LEVELS = 20
+ORIGIN = "where samples came from (to use one, name it with --columns)"
 
 _FEWEST_NUMBERS = 6  # with fewer distinct numbers, words among them are more categories, as in grades 1, 2, 3 and X
 _ORIGIN = re.compile(r"(?i)(^|[\W_])(cohort|batch|study|cent(re|er)|site|hospital|plate|sample.origin)($|[\W_])")
@@ -45,7 +46,7 @@ def why_unusable(cells: Cells, *, chosen: bool) -> str | None:
     if not numeric and (n_levels > MAX_LEVELS or (n_levels > 4 and 2 * n_levels > n_filled)):
         return "free text"
     if _ORIGIN.search(cells.name) and (not numeric or _are_codes(cells)) and not chosen:
-        return "where samples came from (to use one, name it with --columns)"
+        return ORIGIN
     return None
 
 
@@ -54,7 +55,9 @@ def column_features(cells: Cells) -> list[Feature]:
     if is_numeric(cells):
         return [Feature(cells.name, "number", (cells.name,), unit="".join(cells.units[:1]))]
     levels = tuple(cells.levels())
-    return [Feature(f"{cells.name}={level}", "category", (cells.name,), level=level, levels=levels) for level in levels[1:]]
+    return [
+        Feature(f"{cells.name}={level}", "category", (cells.name,), level=level, levels=levels) for level in levels[1:]
+    ]
 
 
 def taxon_features(taxa: Iterable[str]) -> list[Feature]:

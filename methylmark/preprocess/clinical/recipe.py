@@ -128,7 +128,9 @@ class _Profiles:
         listed = pd.DataFrame(self.shares, columns=abundances.var_names)
         self.known = listed.reindex(columns=recipe.taxa, fill_value=0.0)
         foreign = ~(self.known.sum(axis=1).to_numpy() >= _LEAST_KNOWN_SHARE)
-        reasons[foreign] = "most of its reads are of taxa that the training data lack; use the same profiler and database"
+        reasons[foreign] = (
+            "most of its reads are of taxa that the training data lack; use the same profiler and database"
+        )
         reasons[np.isnan(self.shares).any(axis=1) | (not abundances.n_vars)] = "its profile has no classified reads"
         self.center = np.log(np.maximum(self.known.to_numpy(), recipe.zero)).mean(axis=1)
 

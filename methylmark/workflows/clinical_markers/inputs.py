@@ -1,0 +1,199 @@
+"""From a clinician's files to a cohort and its candidate predictors."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from methylmark import schema
+from methylmark.evaluate.cohort import Cohort, define_cohort
+from methylmark.io.atomic import PathLike
+from methylmark.io.microbes.abundances import RANK
+from methylmark.io.patients import MAX_COLUMNS, Patients, read_patients
+from methylmark.io.samples import Samples
+from methylmark.preprocess.clinical.cells import Cells
+from methylmark.preprocess.clinical.joining import further_columns, profiles_of, with_columns
+from methylmark.preprocess.clinical.leaks import suspicions, why_leaking
+from methylmark.preprocess.clinical.predictors import (
+    ORIGIN,
+    column_features,
+    is_numeric,
+    ratio_feature,
+    taxon_features,
+    why_unusable,
+)
+from methylmark.preprocess.clinical.recipe import Feature, Recipe, encode
+from methylmark.schema import InputError, find_name, some_of
+
+Names: TypeAlias = str | Sequence[str]
+Abundances: TypeAlias = AnnData | PathLike | Iterable[PathLike]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the user said of the columns and taxa."""
+
+    columns: Names | None = None
+    exclude: Names = ()
+    keep: Names = ()
+    trust: Names = ()
+    ratios: Names = ()
+    not_predictors: Sequence[str | None] = ()  # the columns of labels, patients and cohorts
+
+
+@dataclass(frozen=True)
+class ClinicalCohort:
+    """The cases and controls. `table` and `data` have a row for each."""
+
+    cohort: Cohort
+    table: pd.DataFrame  # as text
+    recipe: Recipe
+    data: AnnData  # the recipe's features
+    kept: list[int]  # the features that every model must have
+    left_out: dict[str, str]  # columns that are no predictors, and why
+
+    @property
+    def values(self) -> np.ndarray:
+        return np.asarray(self.data.X)
+
+    def covariates(self) -> pd.DataFrame:
+        """Where the samples came from, then the predictors' columns as numbers or categories."""
+        names = [*(name for name, why in self.left_out.items() if why == ORIGIN), *self.recipe.columns]
+        cells = [Cells(self.table[name]) for name in dict.fromkeys(names)]
+        return pd.DataFrame({c.name: c.numbers() if is_numeric(c) else c.spellings() for c in cells}, self.table.index)
+
+
+def prepare(
+    source: Samples,
+    contrast: dict[str, Any],
+    choice: Choice,
+    *,
+    id_column: str | None,
+    join: Sequence[Samples],
+    abundances: Abundances | None,
+    reading: dict[str, Any],
+    encoding: dict[str, Any],
+    drop_unmatched: bool,
+) -> ClinicalCohort:
+    """Read and join the inputs, refuse columns that give the label away, and compute the features."""
+    patients, notes = read_patients(source, id_column=id_column), []
+    profiles = None if abundances is None else _read_profiles(abundances, patients, reading)
+    if profiles is not None:
+        patients = read_patients(source, id_column=id_column, known_samples=list(profiles.obs_names))
+    if patients.id_column is None and (join or profiles is not None):
+        raise InputError("The table has no column of sample ids to join by. Name one with --id.")
+    present: dict[str, pd.Index] = {}
+    for number, other in enumerate(join, start=1):
+        further = further_columns(other, patients.table.index, for_training=True)
+        present[f"joined table {number}" if isinstance(other, pd.DataFrame) else str(other)] = further.index
+        patients = with_columns(patients, further)
+    if profiles is not None:
+        present["the abundances"] = profiles_of(profiles, patients.table.index).obs_names
+    table = _matched(
+        patients.table.iloc[define_cohort(patients.table, **contrast).rows], present, drop_unmatched, notes
+    )
+    cohort = define_cohort(table, **contrast)
+    if others := len(patients.table) - len(table):
+        notes.append(f"{len(table):,} of the table's rows were used, and {others:,} left out.")
+    if profiles is not None:
+        profiles = profiles_of(profiles, table.index)
+        profiles = profiles[:, np.asarray(profiles.X).any(axis=0)].copy()
+        encoding = encoding | {"rank": profiles.uns.get(RANK), "taxa": list(profiles.var_names)}
+    features, kept, left_out = _features(table, profiles, cohort, choice, patients.id_column, notes)
+    recipe = Recipe(features=features, id_column=patients.id_column, **encoding)
+    data = encode(recipe, table, profiles)
+    files = [str(each) for each in (source, *join) if not isinstance(each, pd.DataFrame)]
+    data.uns[schema.SOURCES] = [*files, *([] if profiles is None else profiles.uns.get(schema.SOURCES, []))]
+    data.uns[schema.SIMULATED] = isinstance(source, pd.DataFrame) and bool(source.attrs.get(schema.SIMULATED))
+    for note in notes:
+        schema.add_note(data, note)
+    return ClinicalCohort(cohort, table, recipe, data, kept, left_out)
+
+
+def listed(names: Any) -> list[Any]:
+    """One name or file, or several, as a list."""
+    return [names] if isinstance(names, str | os.PathLike | pd.DataFrame) else list(names)
+
+
+def _read_profiles(abundances: Abundances, patients: Patients, reading: dict[str, Any]) -> AnnData:
+    from methylmark.io.microbes.abundances import read_abundances
+
+    if isinstance(abundances, AnnData):
+        if RANK not in abundances.uns or any(reading.values()):
+            raise InputError("Read abundances, at the rank that you want, with methylmark.io.read_abundances.")
+        return abundances
+    return read_abundances(abundances, known_samples=list(patients.table.index), **reading)
+
+
+def _matched(table: pd.DataFrame, present: dict[str, pd.Index], drop: bool, notes: list[str]) -> pd.DataFrame:
+    for where, ids in present.items():
+        absent = table.index[~table.index.isin(ids)]
+        problem = f"{len(absent):,} of {len(table):,} samples have no data in {where}: {some_of(absent)}."
+        if len(absent) and (not drop or len(absent) == len(table)):
+            raise InputError(f"{problem} Correct the ids; to leave these samples out, pass --drop-unmatched.")
+        if len(absent):
+            notes.append(f"{problem} They were left out.")
+            table = table.drop(index=absent)
+    return table
+
+
+def _features(
+    table: pd.DataFrame, profiles: AnnData | None, cohort: Cohort, choice: Choice, ids: str | None, notes: list[str]
+) -> tuple[list[Feature], list[int], dict[str, str]]:
+    taxa = [] if profiles is None else list(profiles.var_names)
+    ratios = [ratio_feature(text, table, profiles) for text in listed(choice.ratios)]
+    known = [*table.columns, *taxa, *(ratio.name for ratio in ratios)]
+    named, exclude, keep, trust = (
+        _find_all(names or (), known) for names in (choice.columns, choice.exclude, choice.keep, choice.trust)
+    )
+    reserved = {find_name(name, table, what="column") for name in (ids, *choice.not_predictors) if name}
+    if clash := [name for name in (*named, *keep) if name in reserved or name in exclude]:
+        raise InputError(f"{some_of(clash)} cannot be a predictor: it is excluded, or holds ids, labels or cohorts.")
+    chosen = {*named, *keep}
+    columns = [
+        name for name in table if name not in {*reserved, *exclude} and (choice.columns is None or name in chosen)
+    ]
+    in_ratios = [name for ratio in ratios if not ratio.is_microbial for name in ratio.sources]
+    cells = {name: Cells(table[name]) for name in (*columns, *in_ratios)}
+    left_out = {name: why for name in columns if (why := why_unusable(cells[name], chosen=name in chosen))}
+    if unusable := [f"{name!r} ({why})" for name, why in left_out.items() if name in chosen]:
+        raise InputError(f"These columns cannot be predictors: {', '.join(unusable)}.")
+    _refuse_leaks([c for name, c in cells.items() if name not in trust and left_out.get(name) != ORIGIN], cohort)
+    if left_out:
+        notes.append(f"Not used as predictors: {'; '.join(f'{name!r}: {why}' for name, why in left_out.items())}.")
+    used = [cells[name] for name in columns if name not in left_out]
+    notes += [note for column in used for note in suspicions(column, cohort.y, (cohort.control, cohort.case))]
+    taxa = [name for name in taxa if name not in exclude and (name in chosen or not set(named) & set(taxa))]
+    features = [*(feature for column in used for feature in column_features(column)), *taxon_features(taxa), *ratios]
+    _check(features)
+    kept = [at for at, f in enumerate(features) if (f.sources[0] if f.kind == "category" else f.name) in keep]
+    return features, kept, left_out
+
+
+def _find_all(names: Names, known: list[str]) -> list[str]:
+    """Names may be joined by commas, unless that is how a column is spelt."""
+    parts = [part for name in listed(names) for part in ([name] if name in known else str(name).split(","))]
+    return [find_name(part, known, what="column or taxon") for part in parts if part.strip()]
+
+
+def _refuse_leaks(columns: list[Cells], cohort: Cohort) -> None:
+    leaks = {c.name: why for c in columns if (why := why_leaking(c, cohort.y, (cohort.control, cohort.case)))}
+    if leaks:
+        raise InputError(
+            f"These columns give the label away: {'; '.join(f'{name!r} {why}' for name, why in leaks.items())}. "
+            f'Leave them out with --exclude "{",".join(leaks)}". If one is really known before diagnosis, --trust it.'
+        )
+
+
+def _check(features: list[Feature]) -> None:
+    if not features:
+        raise InputError("No column can be a predictor: each is excluded, constant, or holds ids, dates or free text.")
+    if len(features) > MAX_COLUMNS:
+        raise InputError(f"There are {len(features):,} predictors; the limit is {MAX_COLUMNS:,}. Use a higher --rank.")
+    names = pd.Index([feature.name for feature in features])
+    if not names.is_unique:
+        raise InputError(f"Several predictors are called {some_of(names[names.duplicated()])}. Rename one of each.")
