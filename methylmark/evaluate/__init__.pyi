@@ -23,3 +23,4 @@ from .screening import sensitivity_at_specificity as sensitivity_at_specificity
 from .splits import outer_splits as outer_splits
 from .splits import rotating_splits as rotating_splits
 from .subgroups import by_subgroup as by_subgroup
+from .survival import kaplan_meier as kaplan_meier
