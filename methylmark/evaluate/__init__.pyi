@@ -24,3 +24,4 @@ from .splits import outer_splits as outer_splits
 from .splits import rotating_splits as rotating_splits
 from .subgroups import by_subgroup as by_subgroup
 from .survival import kaplan_meier as kaplan_meier
+from .survival import log_rank as log_rank
