@@ -4,6 +4,7 @@ from .characteristics import cohort_characteristics as cohort_characteristics
 from .cohort import Cohort as Cohort
 from .cohort import define_cohort as define_cohort
 from .confounding import confounding as confounding
+from .cox import concordance as concordance
 from .delong import delong_interval as delong_interval
 from .evaluation import Evaluation as Evaluation
 from .evaluation import Fold as Fold
