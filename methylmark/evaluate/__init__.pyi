@@ -5,6 +5,7 @@ from .cohort import Cohort as Cohort
 from .cohort import define_cohort as define_cohort
 from .confounding import confounding as confounding
 from .cox import concordance as concordance
+from .cox import fit_cox as fit_cox
 from .delong import delong_interval as delong_interval
 from .evaluation import Evaluation as Evaluation
 from .evaluation import Fold as Fold
