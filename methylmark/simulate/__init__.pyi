@@ -4,3 +4,4 @@ from .health_records import hospital as hospital
 from .plasma import plasma_cohort as plasma_cohort
 from .tissue import tissue_cohort as tissue_cohort
 from .tissue import write_cohort as write_cohort
+from .wgs import toy_genome as toy_genome
