@@ -6,3 +6,4 @@ from .tissue import tissue_cohort as tissue_cohort
 from .tissue import write_cohort as write_cohort
 from .wgs import toy_genome as toy_genome
 from .wgs_cohort import wgs_patients as wgs_patients
+from .wgs_cohort import write_wgs_cohort as write_wgs_cohort
