@@ -25,6 +25,13 @@ coordinates = click.option(
     "--coordinates", type=_choice("0-based", "1-based"), help="Where positions could count from either."
 )
 assay = click.option("--assay", type=options.EXISTING_FILE, help="For qPCR: the table of targets and their CpGs.")
+masks = click.option(
+    "--mask",
+    "masks",
+    multiple=True,
+    type=_choice("sex", "snp", "cross-reactive", "all", "none"),
+    help="CpGs to leave out. Repeat it for several.  [default: all]",
+)
 # What turns raw measurements into values. New samples must be read with the same settings as a panel's own.
 measuring = options.combined(
     click.option("--normalization", type=_choice("swan", "noob", "raw"), help="For IDATs.  [default: swan]"),
