@@ -3,6 +3,8 @@ from .annotation import read_annotation as read_annotation
 from .averaging import average_probes as average_probes
 from .averaging import average_replicates as average_replicates
 from .bed import read_bed as read_bed
+from .cohorts import fetch as fetch
+from .cohorts import list_cohorts as list_cohorts
 from .dispatch import read as read
 from .dispatch import read_modalities as read_modalities
 from .h5ad import read_h5ad as read_h5ad

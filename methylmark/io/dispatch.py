@@ -30,6 +30,8 @@ FORMATS = (
     *("h5ad", "parquet", "idat", "bisulfite", "geo_series", "genomestudio", "magetab"),
     *("qpcr", "gdc", "sample_sheet", "count_table", "text_matrix"),
 )
+READING = "reading"  # in ``uns``: the options that changed the values, with which new samples should be read too
+_MEASURING = ("normalization", "max_detection_p", "min_depth")
 _READ_ELSEWHERE = {
     r"\.(bam|cram|sam)": "holds reads. Score it with `methylmark apply`, or extract its counts with MethylDackel",
     r"\.cel(\.gz)?": "is an Affymetrix CEL file. Summarise it with RMA (R's oligo package), and give the matrix",
@@ -62,6 +64,8 @@ def read(paths: Paths, **options: Any) -> AnnData:
         An array's name or manifest. It adds positions to array data, and limits sequencing to the array's sites.
     max_detection_p
         Models take array values with a larger detection p-value as missing. By default 0.01.
+    columns
+        For other tables of one sample each: patterns that match the names of the id column and the value column.
     probe_map, replicates
         A table of probes and RefSeq ids, and a column of the sheet, to take means over.
     panel, reference, min_depth, check_build
@@ -119,7 +123,7 @@ def _read_parts(
         for given, modality in modalities.items():
             for path in _files([given]):
                 source = Source(scratch.enter_context(as_text_file(path)))
-                name = format_name or _format(source)
+                name = format_name or _format(source, reading)
                 if name != "sample_sheet":
                     groups.setdefault((name, modality or reading.modality), []).append(source)
                 elif path == given:  # a sheet that only lies in a folder may describe anything
@@ -143,7 +147,7 @@ def _read_parts(
 def format_of(path: PathLike) -> str:
     """Which of `FORMATS` a file is, from its name and first lines."""
     with as_text_file(path) as text_file:
-        return _format(Source(text_file))
+        return _format(Source(text_file), Reading())
 
 
 def read_apart(paths: Iterable[PathLike]) -> list[list[Path]]:
@@ -169,10 +173,12 @@ def _files(paths: list[Path]) -> list[Path]:
     return files
 
 
-def _format(source: Source) -> str:
+def _format(source: Source, reading: Reading) -> str:
     for pattern, advice in _READ_ELSEWHERE.items():
         if re.search(f"{pattern}$", source.path.name, re.IGNORECASE):
             raise InputError(f"{source} {advice}.")
+    if reading.columns:
+        return "gdc"
     return next(name for name in FORMATS if _module(name).accepts(source))
 
 
@@ -200,6 +206,9 @@ def _finish(parts: list[_Part], given: list[Path], reading: Reading) -> AnnData:
     data = stack([part.data for part in parts], [part.file for part in parts])
     data.uns[schema.SOURCES] = data.uns.get(schema.SOURCES) or [str(path) for path in given]
     data.uns.setdefault(schema.KIND, "array")
+    changed = {name: getattr(reading, name) for name in _MEASURING if getattr(reading, name) != getattr(Reading, name)}
+    if changed:
+        data.uns[READING] = {**data.uns.get(READING, {}), **changed}
     if reading.specimen:
         data.uns[schema.SPECIMEN] = reading.specimen
     if reading.genome:

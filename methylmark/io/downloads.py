@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote, urlsplit
 
 from methylmark.io.atomic import atomic_path
@@ -25,8 +25,11 @@ def cache_folder() -> Path:
 
 def cached_path(url: str) -> Path:
     """Where the file of an address is kept. A copy put there by hand is used, if its checksum fits."""
-    name = Path(unquote(urlsplit(url).path)).name
-    return cache_folder() / hashlib.sha256(url.encode()).hexdigest()[:12] / (name if name.strip(".") else "download")
+    parts = urlsplit(url)
+    path = PureWindowsPath(unquote(parts.path))  # which splits at either slash
+    # Neighbours on a server stay neighbours, as the two files of an IDAT pair must.
+    folder = hashlib.sha256(f"{parts.netloc}{path.parent}?{parts.query}".encode()).hexdigest()[:12]
+    return cache_folder() / folder / (path.name if path.name.strip(".") else "download")
 
 
 def download(url: str, checksum: str | None) -> Path:

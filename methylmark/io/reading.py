@@ -47,6 +47,7 @@ class Reading:
     orientation: str | None = None
     annotation: PathLike | pd.DataFrame | None = None
     max_detection_p: float | None = None
+    columns: tuple[str, str] | None = None
     probe_map: PathLike | pd.DataFrame | None = None
     replicates: str | None = None
     panel: Sites | None = None

@@ -40,7 +40,8 @@ def stack(parts: list[AnnData], sources: Sequence[object]) -> AnnData:
         uns[key] = list(dict.fromkeys(item for part in parts for item in part.uns.get(key, [])))
     data = AnnData(values, obs=obs, var=_without_gaps(var), uns=uns, layers=layers)
     fewest = min(range(len(parts)), key=lambda i: parts[i].n_vars)
-    if parts[fewest].n_vars < len(var) and parts[fewest].n_obs < len(obs):
+    sequenced = uns.get(schema.KIND) in ("counts", "reads")  # each file covers other CpGs
+    if parts[fewest].n_vars < len(var) and parts[fewest].n_obs < len(obs) and not sequenced:
         add_note(
             data, f"The files differ in their features: {sources[fewest]} has {parts[fewest].n_vars:,} of {len(var):,}."
         )

@@ -1,4 +1,4 @@
-"""The GDC's files of one sample each: SeSAMe betas, STAR gene counts and miRNA counts."""
+"""Files of one sample each: the GDC's SeSAMe betas, gene counts and miRNA counts, and others by their columns."""
 
 import re
 from dataclasses import replace
@@ -14,6 +14,7 @@ from methylmark.io.stacking import stack
 from methylmark.io.tables import find_column
 from methylmark.io.text import MISSING, NUMBER, Layout, split_line
 from methylmark.parallel import thread_map
+from methylmark.schema import InputError
 
 # The column of ids, the column of values, and their scale.
 _COLUMNS = (
@@ -31,7 +32,8 @@ def accepts(source: Source) -> bool:
 def read_together(sources: list[Source], reading: Reading) -> AnnData:
     def read_one(named: tuple[Source, str]) -> AnnData:
         source, sample = named
-        layout, scale = _one_sample(source) or (source.layout, None)
+        found = (_by_columns(source, reading.columns), None) if reading.columns else _one_sample(source)
+        layout, scale = found or (source.layout, None)
         settings = replace(reading, scale=reading.scale or scale, orientation="samples-in-columns")
         data = read_grid(text_grid(source, layout), settings, sample=sample)
         return data if scale is None and not data.var_names[-1].startswith("__") else _without_summaries(data)
@@ -42,6 +44,17 @@ def read_together(sources: list[Source], reading: Reading) -> AnnData:
 
 def _without_summaries(data: AnnData) -> AnnData:
     return data[:, ~data.var_names.str.match(_SUMMARY_ROWS)].copy()
+
+
+def _by_columns(source: Source, patterns: tuple[str, str]) -> Layout:
+    """The layout in which only the column of ids and that of values count."""
+    header = ["symbol"] * len(source.layout.header)
+    for pattern, role in zip(patterns, ("ID_REF", "value"), strict=True):
+        found = [i for i, name in enumerate(source.layout.header) if re.fullmatch(pattern, name)]
+        if len(found) != 1:
+            raise InputError(f"{source} has {len(found)} columns that match {pattern!r}, and needs one.")
+        header[found[0]] = role
+    return replace(source.layout, header=header)
 
 
 def _one_sample(source: Source) -> tuple[Layout, str | None] | None:

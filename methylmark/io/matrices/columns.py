@@ -50,6 +50,8 @@ class SampleColumns:
 
 def id_column(grid: Grid) -> int:
     """The column that names the rows, past any leftover row numbers."""
+    if grid.header.count("ID_REF") == 1:
+        return grid.header.index("ID_REF")
     first = range(min(len(grid.header), 12))
     last = len(grid.header) - 1  # where pandas stores its index in Parquet
     known = next((i for i in [*first, last] if are_features(grid.cells(i))), None)

@@ -1,0 +1,119 @@
+"""Public cohorts, each described by a small TOML file in ``data_manifests``."""
+
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urljoin
+
+import msgspec
+import pandas as pd
+from anndata import AnnData
+
+from methylmark import schema
+from methylmark.io.atomic import PathLike
+from methylmark.io.dispatch import FORMATS, read_as
+from methylmark.io.downloads import download, file_checksum
+from methylmark.io.reading import Reading
+from methylmark.io.samples import read_samples
+from methylmark.parallel import progress
+from methylmark.schema import InputError, add_note, find_name
+
+CHECKSUMS = "checksums"  # in ``uns``: the address and SHA-256 of each file
+
+_SHIPPED = Path(__file__).parents[1] / "data_manifests"
+
+
+class _Download(msgspec.Struct, forbid_unknown_fields=True):
+    url: str
+    checksum: str | None = None
+
+
+class _Sheet(_Download):
+    files_in: str | None = None  # the column that names the data files, which lie beside the sheet
+
+
+class _Labels(msgspec.Struct, forbid_unknown_fields=True):
+    read_from: str  # a column, or "sample" for the ids
+    patterns: dict[str, str]
+    expected: dict[str, int] = {}
+    column: str = "diagnosis"
+
+
+class _Manifest(msgspec.Struct, forbid_unknown_fields=True):
+    title: str
+    labels: _Labels
+    reader: str | None = None
+    files: list[_Download] = []
+    sheet: _Sheet | None = None
+    options: dict[str, Any] = {}
+
+
+def list_cohorts() -> pd.DataFrame:
+    """The cohorts that `fetch` knows by name, with their ``title`` and ``labels``."""
+    manifests = {path.stem: _read_manifest(path) for path in sorted(_SHIPPED.glob("*.toml"))}
+    rows = [(manifest.title, ", ".join(manifest.labels.patterns)) for manifest in manifests.values()]
+    return pd.DataFrame(rows, pd.Index(manifests, name="cohort"), ["title", "labels"])
+
+
+def fetch(cohort: PathLike, **options: Any) -> AnnData:
+    """Download a public cohort once, and read it with its labels in ``obs['diagnosis']``.
+
+    `cohort` is one of `list_cohorts`, or a manifest of your own. The `options` are those of `methylmark.io.read`.
+    """
+    names = [path.stem for path in sorted(_SHIPPED.glob("*.toml"))]
+    own = Path(cohort).suffix == ".toml"
+    manifest = _read_manifest(
+        Path(cohort) if own else _SHIPPED / f"{find_name(str(cohort), names, what='cohort')}.toml"
+    )
+    settings = manifest.options | {name: value for name, value in options.items() if value is not None}
+    Reading.checked(settings)  # before hours of downloading
+    files, cached = list(manifest.files), {}
+    if manifest.sheet:
+        cached[manifest.sheet.url] = download(manifest.sheet.url, manifest.sheet.checksum)
+        settings.setdefault("samples", cached[manifest.sheet.url])
+        files += _listed_files(manifest.sheet, cached[manifest.sheet.url])
+    cached |= {file.url: download(file.url, file.checksum) for file in progress(files, "Files")}
+    try:
+        data = read_as(manifest.reader, [cached[file.url] for file in files], **settings)
+    except InputError as error:
+        raise InputError(f"{error} The downloads are kept: delete one to have it fetched again.") from error
+    _label(data, manifest.labels)
+    data.uns[schema.SOURCES] = list(cached)
+    data.uns[CHECKSUMS] = [f"{file_checksum(path)} {url}" for url, path in cached.items()]
+    return data
+
+
+def _read_manifest(path: Path) -> _Manifest:
+    try:
+        manifest = msgspec.toml.decode(path.read_bytes(), type=_Manifest)
+        for pattern in [*manifest.labels.patterns.values(), *manifest.options.get("columns", ())]:
+            re.compile(pattern)
+    except (msgspec.DecodeError, re.error, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is not a cohort's manifest: {error}.") from error
+    manifest.reader = manifest.reader and find_name(manifest.reader, FORMATS, what="reader")
+    return manifest
+
+
+def _listed_files(sheet: _Sheet, path: Path) -> list[_Download]:
+    if sheet.files_in is None:
+        return []
+    table = read_samples(path)
+    cells = table[find_name(sheet.files_in, table.columns, what=f"column of {path.name} called")].dropna()
+    names = dict.fromkeys(name for cell in cells for name in str(cell).split("; "))
+    return [_Download(urljoin(sheet.url, quote(name, safe=""))) for name in names]
+
+
+def _label(data: AnnData, labels: _Labels) -> None:
+    """Each sample takes the first label whose pattern is found in its text, in any letter case."""
+    table = data.obs.assign(sample=data.obs_names)
+    texts = table[find_name(labels.read_from, table.columns, what="sample sheet column")].astype(str)
+    found = [
+        next((label for label, pattern in labels.patterns.items() if re.search(pattern, text, re.IGNORECASE)), None)
+        for text in texts
+    ]
+    data.obs[labels.column] = pd.Categorical(found, categories=list(labels.patterns))
+    if len(others := texts[data.obs[labels.column].isna()]):
+        add_note(data, f"{len(others)} samples have no {labels.column}: {schema.some_of(others.unique())}.")
+    for label, count in labels.expected.items():
+        if found.count(label) != count:
+            add_note(data, f"Found {found.count(label)} samples of {label}, where {count} are expected.")
