@@ -14,6 +14,7 @@ from . import simulate as simulate
 from . import stats as stats
 from . import variants as variants
 from .evaluate.sample_size import validation_sample_size as validation_sample_size
+from .io.cohorts import fetch as fetch
 from .models.stepwise import StepwiseForest as StepwiseForest
 from .panel.frozen import Panel as Panel
 from .panel.loading import load_panel as load_panel
