@@ -44,7 +44,12 @@ def volcano(differential: pd.DataFrame, *, highlight: Sequence[str] = (), ax: Ax
 
 @styled
 def selection_frequency(
-    shares: pd.Series, *, highlight: Sequence[str] = (), top: int = 20, ax: Axes | None = None
+    shares: pd.Series,
+    *,
+    highlight: Sequence[str] = (),
+    cutoff: float | None = None,
+    top: int = 20,
+    ax: Axes | None = None,
 ) -> Axes:
     """The share of folds that chose each of the `top` features. Those to `highlight`, the final panel's, are dark."""
     shown = shares[shares > 0].sort_values(ascending=False, kind="stable").head(top)
@@ -53,6 +58,8 @@ def selection_frequency(
     ax.barh(range(len(shown)), shown, color=np.where(dark, CONTROL_COLOR, _MUTED), height=0.75)
     ax.set_yticks(range(len(shown)), [short(name, 24) for name in shown.index], fontsize="small")
     ax.set(xlabel="Share of folds that chose it", xlim=(0, 1), ylim=(len(shown) - 0.4, -0.6))
+    if cutoff is not None:
+        ax.axvline(cutoff, linestyle=":", color="black")
     if len(highlight):
         handles = [Patch(color=CONTROL_COLOR, label="In the panel"), Patch(color=_MUTED, label="Not in it")]
         legend(ax, "lower left", handles=handles, bbox_to_anchor=(0, 1), ncols=2)

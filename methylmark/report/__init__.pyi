@@ -1,4 +1,5 @@
 from .blocks import Figure as Figure
+from .blocks import Headline as Headline
 from .blocks import Notice as Notice
 from .blocks import Table as Table
 from .blocks import Widget as Widget

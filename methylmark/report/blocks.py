@@ -3,14 +3,19 @@
 import base64
 import io
 import re
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
 import pandas as pd
 
 _ACRONYM = re.compile(r"\b(auc|ppv|npv|fdr)\b")
+_NUMBER = re.compile(r"[-+<]?[\d.,]+(e[-+]\d+|%)?( \([-\d.,eto% ]+\))?|")
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+_SVG = {"svg.fonttype": "none", "svg.hashsalt": "methylmark", "savefig.bbox": None}  # the salt makes reruns identical
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,13 @@ class Notice:
     """A paragraph that the reader must not miss."""
 
     text: str
+
+
+@dataclass(frozen=True)
+class Headline:
+    """A few figures in large type, the main one first: each a name, a value and a line of detail."""
+
+    figures: Sequence[tuple[str, str, str]]
 
 
 @dataclass(frozen=True)
@@ -52,19 +64,25 @@ class Figure:
     size: tuple[float, float] = (5.2, 3.9)  # inches
     whole: bool = False
 
-    def png(self) -> str:
-        """The picture as a data URI. No window opens, and pyplot's state is left alone."""
+    @cached_property
+    def svg(self) -> str:
+        """The picture, with its text as text. No window opens, and pyplot's state is left alone."""
         import matplotlib as mpl
         import matplotlib.figure
 
         from methylmark.plot.style import RC
 
-        with mpl.rc_context(RC):
+        with mpl.rc_context(RC | _SVG), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # the reader's own fonts draw the text
             figure = matplotlib.figure.Figure(figsize=self.size, layout="constrained")
             self.draw(**({"figure": figure} if self.whole else {"ax": figure.subplots()}))
-            image = io.BytesIO()
-            figure.savefig(image, format="png", dpi=150, metadata={"Software": None})
-        return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
+            image = io.StringIO()
+            figure.savefig(image, format="svg", dpi=200, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        return _NOT_XML.sub(" ", image.getvalue())
+
+    def data_uri(self) -> str:
+        """The picture as the source of an ``img``, in which a browser runs and fetches nothing."""
+        return "data:image/svg+xml;base64," + base64.b64encode(self.svg.encode()).decode()
 
 
 @dataclass(frozen=True)
@@ -75,7 +93,12 @@ class Widget:
     data: dict[str, Any] = field(default_factory=dict)
 
 
-Block = str | Notice | Table | Figure | Widget
+Block = str | Notice | Headline | Table | Figure | Widget
+
+
+def numeric_columns(rows: list[list[str]]) -> set[int]:
+    """Which columns of a table's cells hold only figures, and so align to the right."""
+    return {at for at, column in enumerate(zip(*rows, strict=True)) if all(map(_NUMBER.fullmatch, column))}
 
 
 def format_cell(cell: object) -> str:

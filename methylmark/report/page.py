@@ -1,6 +1,7 @@
 """A report: one HTML file that needs no network. Every string is escaped, so users' text stays text."""
 
 import functools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import jinja2
 
 import methylmark
 from methylmark.io.atomic import PathLike, write_text
-from methylmark.report.blocks import Block
+from methylmark.report.blocks import Block, Figure, numeric_columns
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,14 @@ class Report:
         """Write the page atomically."""
         write_text(self.html(), path)
 
+    def figures(self) -> dict[str, Figure]:
+        """Each figure under a name that is safe for a file: its section's, and its number there."""
+        numbered: dict[str, list[Figure]] = {}
+        for section in self.sections:
+            stem = "_".join(re.findall("[a-z0-9]+", section.title.lower()))[:60] or "figure"
+            numbered.setdefault(stem, []).extend(block for block in section.blocks if isinstance(block, Figure))
+        return {f"{stem}_{n}": figure for stem, each in numbered.items() for n, figure in enumerate(each, start=1)}
+
     def _repr_html_(self) -> str:
         return self._render("body.html")
 
@@ -47,4 +56,5 @@ def _templates() -> jinja2.Environment:
     loader = jinja2.PackageLoader("methylmark.report")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["kind"] = lambda block: "str" if isinstance(block, str) else type(block).__name__
+    environment.filters["numeric_columns"] = numeric_columns
     return environment

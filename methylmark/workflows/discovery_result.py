@@ -1,26 +1,27 @@
-"""What a discovery found, as tables, panels and a report."""
+"""What a discovery found, as tables and panels."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from methylmark import plot, schema
+from methylmark import schema
 from methylmark.evaluate.evaluation import Evaluation
 from methylmark.evaluate.shuffling import PermutationTest
 from methylmark.evaluate.splits import Split
 from methylmark.models.stepwise import StepwiseForest
 from methylmark.panel.frozen import Panel
+from methylmark.preprocess.joining import LOST
 from methylmark.regions import FeatureMap
-from methylmark.report.blocks import Block, Figure, Table
+from methylmark.report.blocks import Block
 from methylmark.report.page import Section
+from methylmark.workflows import discovery_report
 from methylmark.workflows.omics_cohort import OmicsCohort
 from methylmark.workflows.study import Study
-
-_REGIONS_DRAWN = 6
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,6 @@ class Discovery(Study):
     select_once_curve: pd.DataFrame
     extra_panels: dict[str, Panel] = field(default_factory=dict)  # saved as panels/NAME.json
     permutation: PermutationTest | None = None
-    extra_panels: dict[str, Panel] = field(default_factory=dict)  # by name, such as ``wide``
 
     @property
     def optimistic_auc(self) -> float:
@@ -80,6 +80,22 @@ class Discovery(Study):
             rows.append([region.name, build, *region.spans[build], direction, len(found.members), found.evaluation.auc])
         return pd.DataFrame(rows, columns=columns)
 
+    @property
+    def lost_samples(self) -> pd.DataFrame | None:
+        """The samples that a join of modalities left out, with the datasets that lack each."""
+        return self.inputs.data.uns.get(LOST)
+
+    def values(self, features: Sequence[str] | None = None) -> pd.DataFrame:
+        """Samples x the panel's features, or any others, on the scale that the model saw: betas or log2."""
+        names = list(self.panel.features if features is None else features)
+        columns = self.inputs.features.index.get_indexer(names)
+        if (columns < 0).any():
+            raise schema.InputError(f"The data have no feature {schema.some_of(np.array(names)[columns < 0])}.")
+        return pd.DataFrame(self.inputs.matrix.take(columns), self.inputs.cohort.samples, names)
+
+    def __repr__(self) -> str:
+        return super().__repr__() + (f"\n  shuffled     {self.permutation}" if self.permutation else "")
+
     def evaluations(self) -> dict[str, Evaluation]:
         if not self.region_results:
             return super().evaluations()
@@ -96,6 +112,7 @@ class Discovery(Study):
             .reindex(self.panel.features)
             .fillna(0)
             .to_dict(),
+            "permutation_test": self.permutation and self.permutation.summary(),
             "settings": self.panel.provenance["settings"],
         }
 
@@ -108,6 +125,10 @@ class Discovery(Study):
         }
         if self.region_results:
             tables |= {"regions.tsv": self.regions, "regions.bed": self.regions[["chrom", "start", "end", "region"]]}
+        if self.lost_samples is not None:
+            tables["lost_samples.tsv"] = self.lost_samples
+        if self.permutation is not None:
+            tables["permutations.tsv"] = pd.DataFrame({"auc": self.permutation.null})
         return tables
 
     def panels(self) -> dict[str, Panel]:
@@ -116,40 +137,23 @@ class Discovery(Study):
             panels["panels/single_features.json"] = self.single_panel
         for number, found in enumerate(self.region_results, start=1):
             panels[f"panels/region_{number}_{re.sub(r'[^A-Za-z0-9]+', '_', found.panel.name)[:60]}.json"] = found.panel
-        return panels | {f"panels/{name}.json": panel for name, panel in self.extra_panels.items()}
+        return panels
+
+    def covariates(self) -> pd.DataFrame:
+        obs = self.inputs.obs
+        return obs.drop(columns=schema.find_name(self.panel.provenance["label"], obs.columns, what="column"))
+
+    def accuracy_figures(self) -> list[Block]:
+        return discovery_report.accuracy_figures(self)
 
     def sections(self) -> list[Section]:
-        curves = {"Ranked within each split": self.curve, "Ranked once (optimistic)": self.select_once_curve}
-        by_size = partial(plot.auc_by_size, curves, chosen=len(self.single_panel.markers))
-        selection: list[Block] = [
-            f"Ranking the features once on all the samples and then cross-validating, as the paper does, gives an "
-            f"optimistic AUC of {self.optimistic_auc:.3f}. Report the nested {self.auc:.3f} instead.",
-            Figure(by_size, "AUC against panel size, with one standard deviation over the splits.", (6.4, 3.9)),
-        ]
-        markers = self.panel.table().join(self.selection_frequency["in_panel"].rename("share_of_folds"), on="feature")
-        caption = "Positions are 1-based. The last column says how often the outer folds' panels held the feature."
-        return [
-            Section("The panel", [Table(markers.fillna({"share_of_folds": 0}), caption)]),
-            Section("Selection", selection),
-            Section("Regions", self._region_blocks()),
-        ]
+        return discovery_report.sections(self)
 
-    def _region_blocks(self) -> list[Block]:
-        if self.feature_map is None:
-            return []
-        caption = "Coordinates as in BED. Each region's own AUC is optimistic, since all the samples chose the region."
-        shown = self.region_results[:_REGIONS_DRAWN]
-        return [Table(self.regions, caption), *(self._region_figure(found, self.feature_map) for found in shown)]
+    def screening(self) -> list[Block]:
+        return [*super().screening(), *discovery_report.calibration_blocks(self)]
 
-    def _region_figure(self, found: RegionResult, feature_map: FeatureMap) -> Figure:
-        cohort, region = self.inputs.cohort, found.panel.regions[0]
-        chrom, start, end = region.spans[feature_map.build]
-        nearby = np.unique(np.concatenate([feature_map.near(member, 1000) for member in found.members]))
-        positions = self.inputs.features[schema.position_key(feature_map.build)].to_numpy()[nearby]
-        betas = pd.DataFrame(self.inputs.matrix.take(nearby), columns=positions)
-        names, span = (cohort.control, cohort.case), (start, end)
-        draw = partial(plot.region_profile, betas, cohort.y, names=names, chrom=chrom, span=span, title=region.name)
-        return Figure(draw, "Median and interquartile range. The region is shaded.", (5.2, 2.9))
+    def quality_control(self) -> list[Block]:
+        return discovery_report.quality_blocks(self, self._covariates)
 
 
 def size_curve(aucs: np.ndarray) -> pd.DataFrame:

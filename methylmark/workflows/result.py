@@ -1,4 +1,4 @@
-"""A result that writes itself into a folder, as a summary, tables and a report."""
+"""A result that writes itself into a folder, as a summary, tables, a report and its figures."""
 
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from methylmark.io.atomic import PathLike, atomic_folder, write_json
+from methylmark.io.atomic import PathLike, atomic_folder, write_json, write_text
 from methylmark.io.tables import write_table
 from methylmark.report.page import Report
 
@@ -36,4 +36,7 @@ class Result(ABC):
         write_json(self.summary(), folder / "summary.json")
         for name, table in self.tables().items():
             write_table(table, folder / name, header=not name.endswith(".bed"))
-        self.report().save(folder / "report.html")
+        report = self.report()
+        report.save(folder / "report.html")
+        for name, figure in report.figures().items():
+            write_text(figure.svg, folder / "figures" / f"{name}.svg")

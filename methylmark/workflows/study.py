@@ -10,12 +10,12 @@ import pandas as pd
 import methylmark
 from methylmark import plot
 from methylmark.evaluate.characteristics import cohort_characteristics, covariates_of
-from methylmark.evaluate.screening import predictive_values, sensitivity_at_specificity
-from methylmark.evaluate.subgroups import by_subgroup
 from methylmark.evaluate.evaluation import Evaluation
 from methylmark.evaluate.intervals import Interval
+from methylmark.evaluate.screening import predictive_values, sensitivity_at_specificity
+from methylmark.evaluate.subgroups import by_subgroup
 from methylmark.panel.frozen import Panel
-from methylmark.report.blocks import Block, Figure, Notice, Table
+from methylmark.report.blocks import Block, Figure, Headline, Notice, Table
 from methylmark.report.methods import methods_section, versions
 from methylmark.report.page import Report, Section
 from methylmark.workflows.result import Result
@@ -113,7 +113,7 @@ class Study(Result):
         return {"panel.json": self.panel}
 
     def sections(self) -> list[Section]:
-        """The report's sections between the accuracy, which comes first, and the notes."""
+        """The report's sections that follow the accuracy and the notes."""
         return [Section("The panel", [Table(self.panel.table())])]
 
     def accuracy_figures(self) -> list[Block]:
@@ -131,14 +131,19 @@ class Study(Result):
             Table(predictive_values(self.evaluation), "What a call at the panel's threshold means, by prevalence."),
         ]
 
+    def quality_control(self) -> list[Block]:
+        """What the report says of the data themselves."""
+        return []
+
     def report(self) -> Report:
         """The whole report."""
         sections = [
             Section("Accuracy", [*self._accuracy(), *self.accuracy_figures()]),
+            Section("Notes", self.notes),
             *self.sections(),
             Section("Use as a screening test", self.screening()),
             Section("The cohort", self._cohort_blocks()),
-            Section("Notes", self.notes),
+            Section("Quality control", self.quality_control()),
             methods_section(self.origin(), self.protocol),
         ]
         return Report(self.title, sections, self.simulated)
@@ -181,13 +186,22 @@ class Study(Result):
         return blocks
 
     def _accuracy(self) -> list[Block]:
-        cohort, (low, high) = self.evaluation.cohort, self.auc_ci
-        headline = (
-            f"AUC {self.auc:.3f} (95% interval {low:.3f} to {high:.3f}), from {cohort.case_patients:,} patients with "
-            f"{cohort.case} and {cohort.control_patients:,} with {cohort.control}. {self.protocol}"
-        )
-        optimistic = Notice("This figure is optimistic: these samples helped to choose the panel.")
-        return [headline, *[optimistic] * self.evaluation.optimistic, Table(accuracy_table(self.evaluations()))]
+        evaluation, cohort, evaluations = self.evaluation, self.evaluation.cohort, self.evaluations()
+        figures = []
+        for name in ("AUC", "Sensitivity", "Specificity"):
+            value, (low, high) = (getattr(evaluation, name.lower() + end) for end in ("", "_ci"))
+            flag = " (optimistic)" * evaluation.optimistic
+            figures.append((name + flag, f"{value:.3f}", f"95% interval {low:.3f} to {high:.3f}"))
+        if self.panel.markers:
+            figures.append(("Panel", *self.panel.size_in_words().partition(" ")[::2]))
+        optimistic = Notice("These figures are optimistic: these samples helped to choose the panel.")
+        return [
+            Headline(figures),
+            *[optimistic] * evaluation.optimistic,
+            f"From {cohort.case_patients:,} patients with {cohort.case} and {cohort.control_patients:,} with "
+            f"{cohort.control}. {self.protocol}",
+            *[Table(accuracy_table(evaluations))] * (len(evaluations) > 1),
+        ]
 
 
 def accuracy_table(evaluations: dict[str, Evaluation]) -> pd.DataFrame:
