@@ -1,6 +1,7 @@
 from .clinic import clinic as clinic
 from .expression import expression_cohort as expression_cohort
 from .health_records import hospital as hospital
+from .idat import write_idats as write_idats
 from .plasma import plasma_cohort as plasma_cohort
 from .tissue import tissue_cohort as tissue_cohort
 from .tissue import write_cohort as write_cohort
