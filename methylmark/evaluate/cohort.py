@@ -97,6 +97,13 @@ def find_patients(obs: pd.DataFrame, group: str | None = None) -> np.ndarray:
     return np.where(patients == "", ids, spelling).astype(object)
 
 
+def rows_labelled(column: pd.Series, wanted: Labels) -> np.ndarray:
+    """Which rows have one of these labels, whatever its letter case."""
+    labels = column.astype(object).map(_as_text)
+    names = _find_labels(wanted, labels, str(column.name))
+    return labels.str.casefold().isin([name.casefold() for name in names]).to_numpy()
+
+
 def _find_labels(wanted: Labels, labels: pd.Series, column: str) -> list[str]:
     names = wanted if isinstance(wanted, Sequence) and not isinstance(wanted, str) else [wanted]
     known = [name for name in labels.unique() if name]

@@ -30,7 +30,7 @@ class CoxFit:
     converged: bool  # false where a coefficient runs off to infinity, as when one group has no event
 
 
-def cox(time: Any, event: Any, covariates: pd.DataFrame, *, ties: str = "efron") -> CoxFit:
+def fit_cox(time: Any, event: Any, covariates: pd.DataFrame, *, ties: str = "efron") -> CoxFit:
     """Fit a model on the patients who have every covariate. `ties` is ``efron`` or ``breslow``.
 
     A text column gives a term for each value but the first in order.
@@ -43,13 +43,17 @@ def cox(time: Any, event: Any, covariates: pd.DataFrame, *, ties: str = "efron")
     spread = terms.std(ddof=0).to_numpy()
     X = (terms.to_numpy() - terms.to_numpy().mean(axis=0)) / np.where(spread > 0, spread, 1)
     if np.linalg.matrix_rank(X) < X.shape[1]:
-        raise InputError(f"Among {some_of(terms.columns)}, a covariate is constant or follows from the others. Drop it.")
+        raise InputError(
+            f"Among {some_of(terms.columns)}, a covariate is constant or follows from the others. Drop it."
+        )
     likelihood = _PartialLikelihood(time, event, X, find_name(ties, ("efron", "breslow"), what="way with ties"))
     beta, converged = likelihood.maximise()
     se = np.sqrt(np.abs(np.diag(np.linalg.pinv(likelihood.derivatives(beta)[1], rcond=0)))) / spread
     coef, reach, ph = beta / spread, ndtri(0.975) * se, likelihood.hazards_test(beta)
     with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
-        ratios = {f"hazard_ratio{end}": np.exp(coef + side * reach) for end, side in (("", 0), ("_low", -1), ("_high", 1))}
+        ratios = {
+            f"hazard_ratio{end}": np.exp(coef + side * reach) for end, side in (("", 0), ("_low", -1), ("_high", 1))
+        }
         columns = {"coef": coef, "se": se, **ratios, "p": 2 * ndtr(-np.abs(coef / se)), "ph_p": ph[:-1]}
     table = pd.DataFrame(columns, index=pd.Index(terms.columns, name="term"))
     fit = likelihood.value(beta), concordance(time, event, X @ beta), ph[-1]
@@ -57,7 +61,7 @@ def cox(time: Any, event: Any, covariates: pd.DataFrame, *, ties: str = "efron")
 
 
 def concordance(time: Any, event: Any, risk: Any) -> float:
-    """Harrell's C: of the pairs whose order of events is known, the share that `risk` orders rightly, ties as halves."""
+    """Harrell's C: of the pairs whose order is known, the share that `risk` orders rightly, with ties as halves."""
     time, event = checked_outcome(time, event)
     place = 2 * np.unique(time, return_inverse=True)[1] + ~event  # one censored at an event's time outlived it
     order = np.argsort(place, kind="stable")

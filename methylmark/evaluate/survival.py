@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtri
 
+from methylmark.evaluate.metrics import share_below
 from methylmark.schema import InputError, find_name
 
 _Z = float(ndtri(0.975))
@@ -24,7 +25,9 @@ class SurvivalCurve:
         """The survival, its band and the number still at risk, at any times."""
         times, known = np.atleast_1d(times), self.table.index.to_numpy()
         start = {"survival": 1.0, "se": 0.0, "low": 1.0, "high": 1.0}
-        values = {name: np.r_[first, self.table[name]][known.searchsorted(times, "right")] for name, first in start.items()}
+        values = {
+            name: np.r_[first, self.table[name]][known.searchsorted(times, "right")] for name, first in start.items()
+        }
         at_risk = np.r_[self.table["at_risk"], 0][known.searchsorted(times)]
         return pd.DataFrame(values | {"at_risk": at_risk}, index=pd.Index(times, name="time"))
 
@@ -105,6 +108,13 @@ def censoring_weights(time: Any, event: Any, horizon: float) -> np.ndarray:
     followed = np.r_[1, np.cumprod(1 - (leaving - events) / np.maximum(at_risk - events, 1))]
     chance = followed[times.searchsorted(np.minimum(time, horizon))]
     return np.where(np.isnan(status_at(time, event, horizon)), 0, 1 / chance)
+
+
+def weighted_auc(status: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
+    """The AUC at a horizon, with `censoring_weights`. Those without an event all weigh the same."""
+    return float(
+        np.average(share_below(scores[status == 1], np.sort(scores[status == 0])), weights=weights[status == 1])
+    )
 
 
 def checked_outcome(time: Any, event: Any) -> tuple[np.ndarray, np.ndarray]:

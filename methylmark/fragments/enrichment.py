@@ -9,6 +9,8 @@ from methylmark.io.text import open_bytes
 from methylmark.schema import InputError
 from methylmark.stats.fdr import benjamini_hochberg
 
+GeneSets = Mapping[str, Iterable[str]] | PathLike  # genes by the name of their set, or a GMT file
+
 _FEWEST_GENES = 3
 
 
@@ -25,7 +27,7 @@ def read_gmt(path: PathLike) -> dict[str, set[str]]:
     return sets
 
 
-def enrich(genes: Iterable[str], gene_sets: Mapping[str, Iterable[str]] | PathLike, *, among: Iterable[str]) -> pd.DataFrame:
+def enrich(genes: Iterable[str], gene_sets: GeneSets, *, among: Iterable[str]) -> pd.DataFrame:
     """Test each set for more of `genes` than chance, given that they were chosen from `among`.
 
     Returns a row per set with three or more genes among those, from the lowest ``p``. Letter case does not matter.
@@ -42,7 +44,9 @@ def enrich(genes: Iterable[str], gene_sets: Mapping[str, Iterable[str]] | PathLi
         if len(members) >= _FEWEST_GENES
     ]
     if not rows:
-        raise InputError("No gene set has three of the footprint genes. The sets must name genes as the TSS track does.")
+        raise InputError(
+            "No gene set has three of the footprint genes. The sets must name genes as the TSS track does."
+        )
     table = pd.DataFrame(rows, columns=["gene_set", "size", "overlap", "genes"]).set_index("gene_set")
     table.insert(2, "expected", table["size"] * len(chosen) / len(universe))
     table.insert(3, "p", hypergeom.sf(table["overlap"] - 1, len(universe), table["size"], len(chosen)))

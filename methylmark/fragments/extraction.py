@@ -28,7 +28,10 @@ from methylmark.io.feature_table import FAMILY
 from methylmark.io.h5ad import write_h5ad
 from methylmark.io.packed_genome import PackedGenome, load_genome
 from methylmark.io.samples import Samples, join_samples
-from methylmark.schema import InputError, add_note, some_of
+from methylmark.schema import InputError, add_note, find_name, some_of
+
+_FIGURES = ["fragments", "median_length", "reads", "mapping_rate", "duplicate_rate", "coverage", *DROPPED]
+SCAN_COLUMNS = (*_FIGURES, QC_PASS, QC_REASON)  # what a scan puts in ``obs``
 
 _TOTALS = ("fragments", *DROPPED, "reads", "mapped", "duplicates", "points", "covered_points", "simulated")
 
@@ -116,6 +119,14 @@ def extract(
     return data
 
 
+def family_values(data: AnnData, family: str) -> pd.DataFrame:
+    """One family as samples x features, with short names such as ``CCCA`` or ``KRAS``."""
+    family = find_name(family, data.var[FAMILY].unique() if FAMILY in data.var else (), what="family of features")
+    columns = np.flatnonzero(data.var[FAMILY] == family)
+    names = [name.removeprefix(f"{family}:") for name in data.var_names[columns]]
+    return pd.DataFrame(data.X[:, columns], index=data.obs_names, columns=names)
+
+
 class Scanner:
     """The tallies for one genome and one set of settings."""
 
@@ -166,11 +177,10 @@ class Scanner:
                 kept.append(counts[name])
         obs = pd.DataFrame(rows, index=pd.Index(list(batch.saved), name="sample"))
         simulated, reasons = bool(obs["simulated"].any()), gates.reasons(obs)
-        obs = obs[["fragments", "median_length", "reads", "mapping_rate", "duplicate_rate", "coverage", *DROPPED]]
         uns = {schema.KIND: "reads", schema.SPECIMEN: "plasma", schema.SIMULATED: simulated}
         data = AnnData(
             X,
-            obs=obs.assign(**{QC_PASS: reasons == "", QC_REASON: reasons}),
+            obs=obs[_FIGURES].assign(**{QC_PASS: reasons == "", QC_REASON: reasons}),
             var=_tidy(var),
             obsm={f"{name}_counts": np.array(kept) for name, kept in raw.items()},
             uns=uns | {SCAN: self.settings.json(), GATES: gates._asdict(), FAILED: list(batch.failed.values())},

@@ -27,7 +27,9 @@ class ScanSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     def of(cls, source: AnnData | dict[str, Any]) -> "ScanSettings":
         """The settings that a dataset was made with, or those that a panel's scorer holds."""
         try:
-            return cls.from_json(source.uns[SCAN]) if isinstance(source, AnnData) else msgspec.convert(source[SCAN], cls)
+            return (
+                cls.from_json(source.uns[SCAN]) if isinstance(source, AnnData) else msgspec.convert(source[SCAN], cls)
+            )
         except (KeyError, msgspec.MsgspecError) as error:
             raise InputError(f"The settings of `methylmark fragments` are missing or damaged ({error}).") from error
 

@@ -85,12 +85,15 @@ def contigs(alignments: Any) -> dict[str, str]:
     return {chromosome_name(name): name for name in alignments.references}
 
 
+def human_lengths(build: str) -> dict[str, int]:
+    """The length of each nuclear chromosome in ``hg19`` or ``hg38``."""
+    return dict(zip(_HUMAN, _HUMAN_LENGTHS[build], strict=True))
+
+
 def build_of(lengths: Mapping[str, int]) -> str | None:
     """``hg19`` or ``hg38``, if one of these chromosomes has its length in that build."""
     stated = {(chromosome_name(name), length) for name, length in lengths.items()}
-    return next(
-        (build for build, known in _HUMAN_LENGTHS.items() if stated & set(zip(_HUMAN, known, strict=True))), None
-    )
+    return next((build for build in _HUMAN_LENGTHS if stated & human_lengths(build).items()), None)
 
 
 def check_lengths(path: PathLike, alignments: Any, lengths: Mapping[str, int]) -> None:

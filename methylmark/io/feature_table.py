@@ -55,7 +55,9 @@ def read_feature_table(
         hint = "It has none of the panel's." if features else "Name them, as in --family 'ratio=ratio_*'."
         raise InputError(f"{path}: cannot tell which columns are features, among {some_of(table.columns)}. {hint}")
     for row, column in np.argwhere((is_text | np.isinf(numbers)) & chosen)[:1]:
-        raise InputError(f"{path}: {table.columns[column]!r} holds {cells[row, column]!r}, which is not a finite number.")
+        raise InputError(
+            f"{path}: {table.columns[column]!r} holds {cells[row, column]!r}, which is not a finite number."
+        )
     obs = infer_numbers(read_samples(table.loc[:, ~chosen], ids=list(ids)))
     var = pd.DataFrame({FAMILY: families[chosen]}, index=table.columns[chosen].astype(object))
     uns = {schema.KIND: "table", schema.SOURCES: [os.fspath(path)]}
@@ -73,7 +75,9 @@ def name_families(names: Sequence[str], patterns: Patterns | None, *, all_are_fe
     """
     families = np.full(len(names), "", dtype=object)
     for family, globs in (patterns or {}).items():
-        matched = np.array([any(fnmatchcase(name.casefold(), glob.casefold()) for glob in globs) for name in names], bool)
+        matched = np.array(
+            [any(fnmatchcase(name.casefold(), glob.casefold()) for glob in globs) for name in names], bool
+        )
         families[matched & (families == "")] = family
     if patterns:
         return families
@@ -84,7 +88,7 @@ def name_families(names: Sequence[str], patterns: Patterns | None, *, all_are_fe
     if len(large) > _MOST_FAMILIES or 2 * sum(map(len, large.values())) < len(names):
         return np.full(len(names), "features" if all_are_features else "", dtype=object)
     for word, members in large.items():
-        shared = os.path.commonprefix([names[i] for i in members])
+        shared = os.path.commonprefix([names[i] for i in members])  # noqa: RUF071 (names, not paths)
         families[members] = re.sub(r"[\W\d_]+", "_", re.sub(r"[\W_]chr$", "", shared)).strip("_").lower() or word
     return families
 

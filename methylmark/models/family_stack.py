@@ -14,7 +14,7 @@ from methylmark.models.family import FamilyModel
 from methylmark.models.frozen import BinaryClassifier
 from methylmark.models.tuned import inner_splits
 from methylmark.panel.steps import Batch, Step, run_steps, score
-from methylmark.stats.logistic import fit_logistic
+from methylmark.stats.elastic_net import elastic_net_path
 from methylmark.stats.segments import baseline
 
 
@@ -34,7 +34,7 @@ class FamilyStack(BinaryClassifier):
     """Every weight and cutoff is learned from scores of samples that the family models had not seen.
 
     After ``fit``, ``steps_`` score the columns ``columns_``, ``threshold_`` makes the call, and ``held_out_scores_``
-    holds each part's out-of-fold scores.
+    holds each part's out-of-fold scores. ``selected_`` and ``weights_`` are by family, and ``cutoffs_`` by part.
 
     Parameters
     ----------
@@ -71,18 +71,25 @@ class FamilyStack(BinaryClassifier):
         self.specificity = specificity
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, groups: Any = None, healthy: Any = None, weights: Any = None) -> Self:
-        """`healthy` marks the copy-number baseline (by default, the controls). `weights` count samples in the stack."""
+    def fit(
+        self, X: Any, y: Any, groups: Any = None, healthy: Any = None, more_healthy: Any = None, weights: Any = None
+    ) -> Self:
+        """`weights` count samples in the stack.
+
+        `healthy` marks the copy-number baseline (by default, the controls), and `more_healthy` has rows to add to it.
+        """
         X, y = self._training_data(X, y)
         splits = inner_splits(y, groups, random_state=self.random_state)
-        self.models_, parts, held_out = {}, [], []
+        self.models_, self.selected_, parts, held_out = {}, {}, [], []
         for name, columns in (self.families or {"features": np.arange(X.shape[1])}).items():
             model = FamilyModel(max_p=(self.max_p or {}).get(name, 0.01), random_state=self.random_state)
             self.models_[name] = model.fit(X[:, columns], y, splits=splits)
-            parts.append((np.asarray(columns)[model.columns_], model.steps_[1:]))
+            self.selected_[name] = np.asarray(columns)[model.columns_]
+            parts.append((self.selected_[name], model.steps_[1:]))
             held_out.append(_gathered(model.held_out_, len(y)))
         if self.depth is not None:
-            step, scores = _fit_cna(self.depth, X, y == 0 if healthy is None else np.asarray(healthy), splits)
+            is_healthy = y == 0 if healthy is None else np.asarray(healthy)
+            step, scores = _fit_cna(self.depth, X, is_healthy, X[:0] if more_healthy is None else more_healthy, splits)
             parts.append((self.depth.columns, [step]))
             held_out.append(scores)
         rule, batch = self._fit_rule(Batch(np.column_stack(held_out)), y, weights)
@@ -92,6 +99,10 @@ class FamilyStack(BinaryClassifier):
         self.held_out_ = [Fold(test, batch.values[test], np.nan) for _, test in splits]
         given = self.formula.threshold if self.formula and self.rule == "pcm" and self.specificity is None else None
         self.threshold_ = given or choose_threshold(y, batch.values, specificity=self.specificity)
+        sums = [name for name in batch.details if name not in self.cutoffs_]
+        self.cutoffs_ = self.cutoffs_ | {name: choose_threshold(y, batch.details[name]) for name in sums}
+        if self.formula and self.formula.threshold:
+            self.cutoffs_["pcm_score"] = self.formula.threshold
         return self
 
     def scores(self, X: Any) -> Batch:
@@ -113,6 +124,7 @@ class FamilyStack(BinaryClassifier):
             intercept, coef = self.formula.intercept, np.array([self.formula.weights[name] for name in names])
         else:
             intercept, coef = _fit_stack(held_out.values[:, : len(names)], y, weights)
+        self.intercept_, self.weights_ = intercept, dict(zip(names, coef.tolist(), strict=True))
         params = {"families": names, "weights": coef, "intercept": intercept, "cna": self.depth is not None}
         parts = run_steps([Step("pcm", params | {"cutoffs": {}})], held_out).details
         self.cutoffs_ = {name: choose_threshold(y, values) for name, values in parts.items()}
@@ -121,22 +133,28 @@ class FamilyStack(BinaryClassifier):
 
 
 def _fit_stack(scores: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> tuple[float, np.ndarray]:
-    """No family may count against cancer: a negative weight is noise, and that family is left out of the sum."""
+    """The ridge is scikit-learn's default. Without it, one family that separates a small cohort silences the rest.
+
+    No family may count against cancer: a negative weight is noise, and that family is left out of the sum.
+    """
+    ridge = [1 / (len(y) if weights is None else weights.sum())]
     coef, used = np.zeros(scores.shape[1]), np.ones(scores.shape[1], bool)
     while used.any():
-        fit = fit_logistic(scores[:, used], y, weights=weights)
-        if (fit.coef > 0).all():
-            coef[used] = fit.coef
-            return float(fit.intercept), coef
-        used[np.flatnonzero(used)[fit.coef.argmin()]] = False
+        fit = elastic_net_path(scores[:, used], y, alpha=0, lambdas=ridge, weights=weights, standardize=False)
+        if (fit.coefs[0] > 0).all():
+            coef[used] = fit.coefs[0]
+            return float(fit.intercepts[0]), coef
+        used[np.flatnonzero(used)[fit.coefs[0].argmin()]] = False
     return float(logit(y.mean()) - scores.sum(axis=1).mean()), coef + 1
 
 
-def _fit_cna(bins: DepthBins, X: np.ndarray, healthy: np.ndarray, splits: Sequence[Split]) -> tuple[Step, np.ndarray]:
+def _fit_cna(
+    bins: DepthBins, X: np.ndarray, healthy: np.ndarray, more_healthy: np.ndarray, splits: Sequence[Split]
+) -> tuple[Step, np.ndarray]:
     """A healthy sample looks too normal against a baseline that includes it, so these scores are held out too."""
 
     def against(rows: np.ndarray) -> Step:
-        mean, sd = baseline(X[np.ix_(rows[healthy[rows]], bins.columns)])
+        mean, sd = baseline(np.vstack([X[np.ix_(rows[healthy[rows]], bins.columns)], more_healthy[:, bins.columns]]))
         return Step("copy_number", bins.parameters() | {"mean": mean.astype(np.float32), "sd": sd.astype(np.float32)})
 
     folds = [Fold(test, score([against(train)], X[np.ix_(test, bins.columns)]), np.nan) for train, test in splits]

@@ -21,3 +21,9 @@ from .region_profile import region_profile as region_profile
 from .selection import selection_frequency as selection_frequency
 from .selection import volcano as volcano
 from .tumor_fit import copy_number_fit as copy_number_fit
+from .fragments import copy_number as copy_number
+from .fragments import copy_number_map as copy_number_map
+from .fragments import end_motifs as end_motifs
+from .fragments import fragment_lengths as fragment_lengths
+from .fragments import fragment_profile as fragment_profile
+from .survival import survival_curves as survival_curves

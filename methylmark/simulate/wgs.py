@@ -23,7 +23,7 @@ _OPEN_WIDTH = 150  # on each side of an active gene's start
 
 @dataclass(frozen=True, eq=False)
 class ToyGenome:
-    """Chromosomes of one length, and genes with ``gene``, ``chrom``, the 0-based ``tss``, ``active_in`` and ``role``."""
+    """Chromosomes of one length. Genes have ``gene``, ``chrom``, the 0-based ``tss``, ``active_in`` and ``role``."""
 
     names: list[str]
     sequences: np.ndarray  # chromosomes x bases, as ASCII codes

@@ -1,6 +1,7 @@
 """Copy-number segments by the PCM paper's rule: 2 Mb or more, with 70% of the bins past |z| = 2 in one direction."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -41,7 +42,7 @@ def find_segments(z: np.ndarray, chroms: np.ndarray, min_bins: int) -> list[tupl
 def _best_stretches(altered: np.ndarray, edges: np.ndarray, min_bins: int) -> Iterator[tuple[int, int]]:
     """Bins score so that a sum is positive just where over 70% are altered. The best stretch is taken, then the best
     on each side of it: unlike the longest stretch that qualifies, it stops where the alteration does."""
-    pieces = list(zip(edges[:-1], edges[1:], strict=True))
+    pieces = list(pairwise(edges))
     while pieces:
         start, stop = pieces.pop()
         if not _has_dense_window(altered[start:stop], min_bins):

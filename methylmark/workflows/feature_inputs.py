@@ -42,7 +42,9 @@ def read_features(
     return data if samples is None else join_samples(data, samples, drop_unmatched=drop_unmatched)
 
 
-def _read_one(item: AnnData | PathLike, patterns: Patterns | None, ids: list[str], reserved: Collection[str]) -> AnnData:
+def _read_one(
+    item: AnnData | PathLike, patterns: Patterns | None, ids: list[str], reserved: Collection[str]
+) -> AnnData:
     if isinstance(item, AnnData):
         found, source = item, {}
     elif is_alignment(item):
@@ -59,7 +61,9 @@ def _read_one(item: AnnData | PathLike, patterns: Patterns | None, ids: list[str
     if values is None or np.isinf(values).any():
         raise InputError("The features must be finite numbers, or missing.")
     uns = {schema.KIND: "table", **found.uns, **source}
-    return AnnData(np.asarray(values), obs=found.obs.copy(), var=var, uns=uns, obsm=dict(found.obsm), layers=_layers(found))
+    return AnnData(
+        np.asarray(values), obs=found.obs.copy(), var=var, uns=uns, obsm=dict(found.obsm), layers=_layers(found)
+    )
 
 
 def _layers(data: AnnData) -> dict[str, np.ndarray]:

@@ -23,7 +23,7 @@ from methylmark.schema import InputError, add_note, find_name, some_of
 from methylmark.workflows import trainers
 from methylmark.workflows.feature_inputs import read_features
 
-_COLUMN_SETTINGS = ("label", "group", "stage", "time", "event", "covariates", "ca19_9")
+_COLUMN_SETTINGS = ("label", "group", "stage", "time", "event", "covariates", "ca19_9", "leave_out")
 
 
 def train(
@@ -99,7 +99,9 @@ def passing_samples(data: AnnData, keep_failed: bool = False) -> AnnData:
     if failed.all() and not keep_failed:
         raise InputError(f"Every sample fails the quality gates: {named}. To train all the same, pass --keep-failed.")
     kept = data if keep_failed else data[~failed].copy()
-    add_note(kept, f"{'Kept' if keep_failed else 'Left out'} {failed.sum()} samples that fail the quality gates: {named}.")
+    add_note(
+        kept, f"{'Kept' if keep_failed else 'Left out'} {failed.sum()} samples that fail the quality gates: {named}."
+    )
     return kept
 
 

@@ -8,7 +8,9 @@ from methylmark.cli import options
 from methylmark.plugins import load_member, member_names
 
 _PACKAGE = "methylmark.cli.model_options"
-_model_options = options.combined(*(load_member(_PACKAGE, name, what="model").options for name in member_names(_PACKAGE)))
+_model_options = options.combined(
+    *(load_member(_PACKAGE, name, what="model").options for name in member_names(_PACKAGE))
+)
 _MODELS = [name.replace("_", "-") for name in member_names("methylmark.workflows.trainers")]
 
 
@@ -29,6 +31,7 @@ _MODELS = [name.replace("_", "-") for name in member_names("methylmark.workflows
 @options.specificity
 @click.option("--folds", "n_folds", type=click.IntRange(min=2), help="Outer folds.  [default: 5]")
 @click.option("--repeats", "n_repeats", type=options.COUNT, help="Repeats of the folds.  [default: by cohort size]")
+@options.leave_out
 @_model_options
 @options.seed
 @options.jobs
