@@ -41,11 +41,13 @@ class VPlots:
                 f"The open regions hold {len(table):,} sites of {len(tissues):,} tissues, and the limits are "
                 f"{MAX_SITES:,} and {MAX_TISSUES}. The fourth column must name each site's tissue."
             )
-        places = np.r_[places[places >= 0], _random_places(genome, len(channel))]
+        places = places[places >= 0].astype(np.int64)
+        named = places.tobytes() + channel.astype(np.int64).tobytes() + "\t".join(tissues).encode()
+        self.key = hashlib.sha256(named).hexdigest()[:16]
+        places = np.r_[places, _random_places(genome, len(channel))]
         order = np.argsort(places, kind="stable")
         self._places, self._channel = places[order], np.r_[channel, channel + len(tissues)][order]
         self._shape = (2, len(tissues), N_LENGTHS, N_POSITIONS)
-        self.key = hashlib.sha256(self._places.tobytes() + self._channel.tobytes()).hexdigest()
 
     def new_counts(self) -> np.ndarray:
         return np.zeros(self._shape, np.uint32)
@@ -63,6 +65,7 @@ class VPlots:
 
     def store(self, data: AnnData, counts: Iterator[np.ndarray]) -> None:
         data.obs[VPLOTS] = [str(save_vplots(sample, self.folder)) for sample in counts]
+        data.obs[OPEN_REGIONS] = self.key
         data.uns[OPEN_REGIONS] = self.sites.astype({"chrom": "category", "tissue": "category"}).reset_index(drop=True)
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from methylmark.genome import chromosome_name
 from methylmark.io.atomic import PathLike
-from methylmark.io.batch import sample_name
+from methylmark.io.file_ids import bare_name
 from methylmark.io.tables import find_column
 from methylmark.io.text import head_lines, open_bytes, sniff
 from methylmark.schema import InputError, some_of
@@ -53,7 +53,7 @@ def read_peak_counts(source: PathLike | pd.DataFrame, samples: list[str]) -> tup
     place = [find_column(table.columns, choices) for choices in names]
     if None in place:
         raise InputError("The counts need the columns chrom, start and end, and then a column for each sample.")
-    columns = {sample_name(str(name)).casefold(): name for name in table.columns}
+    columns = {bare_name(Path(str(name))).casefold(): name for name in table.columns}
     if missing := [name for name in samples if name.casefold() not in columns]:
         raise InputError(f"The counts have no column for {some_of(missing)}. Use the sheet's ids.")
     numbers = table[[*place[1:], *(columns[name.casefold()] for name in samples)]].apply(pd.to_numeric, errors="coerce")

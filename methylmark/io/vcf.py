@@ -26,7 +26,7 @@ def vcf_changes(path: PathLike, *, sample: bool = False) -> Iterator[pl.DataFram
     """Blocks with ``chrom``, the 0-based ``position``, ``ref`` and ``alt``: a row per changed base of each allele.
 
     Insertions and deletions are left out. With `sample`, the file must be one sample's, alleles that the sample lacks
-    are left out too, and there are also ``passed``, ``depth`` and ``alt_reads`` (null where unstated) and ``all_reads``.
+    are left out too, and there are also ``passed``, ``depth`` and ``alt_reads`` (null if unstated) and ``all_reads``.
     """
     with open_bytes(path) as stream:
         width = _header_width(stream, path)

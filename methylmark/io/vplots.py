@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 
 from methylmark import schema
@@ -14,7 +13,7 @@ from methylmark.io.atomic import atomic_path
 from methylmark.schema import InputError
 
 VPLOTS = "vplots"  # the ``obs`` column with each sample's file
-OPEN_REGIONS = "open_regions"  # the ``uns`` key of the sites: ``chrom``, ``position`` and ``tissue``
+OPEN_REGIONS = "open_regions"  # in ``uns`` the sites (``chrom``, ``position``, ``tissue``); in ``obs`` their digest
 
 MIN_LENGTH, N_LENGTHS = 100, 100
 REACH, N_POSITIONS = 1000, 250
@@ -41,14 +40,6 @@ def tissues_of(data: AnnData) -> list[str]:
     return sorted(set(map(str, data.uns[OPEN_REGIONS]["tissue"])))
 
 
-def sites_digest(data: AnnData) -> str:
-    """What tells the sites of these V-plots from any others; empty where there are no V-plots."""
-    if OPEN_REGIONS not in data.uns:
-        return ""
-    sites = pd.DataFrame(data.uns[OPEN_REGIONS])[["chrom", "position", "tissue"]]
-    return hashlib.sha256(sites.to_csv(index=False, lineterminator="\n").encode()).hexdigest()
-
-
 @dataclass(frozen=True)
 class VPlotStack:
     """Samples x tissues x lengths x positions, each sample min-max scaled. Nothing is read until `load`."""
@@ -62,7 +53,9 @@ class VPlotStack:
     def of(cls, data: AnnData) -> "VPlotStack":
         """The V-plots of some features. Their folder may have moved along with the ``.h5ad`` file."""
         if VPLOTS not in data.obs or OPEN_REGIONS not in data.uns:
-            raise InputError("These features have no V-plots. Make them with `methylmark fragments --open-regions BED`.")
+            raise InputError(
+                "These features have no V-plots. Make them with `methylmark fragments --open-regions BED`."
+            )
         beside = list(dict.fromkeys(Path(source).parent for source in data.uns.get(schema.SOURCES, [])))
         return cls(tuple(_find(Path(str(path)), beside) for path in data.obs[VPLOTS]), len(tissues_of(data)))
 

@@ -37,7 +37,9 @@ class BoostedTrees(ClassifierMixin, BaseEstimator):
         self.classes_, codes = np.unique(y, return_inverse=True)
         seed = self.random_state
         train, self.validation_ = validation_split(codes, groups, seed)
-        self.model_ = HistGradientBoostingClassifier(max_bins=32, early_stopping=False, random_state=seed, **_UNSEARCHED)
+        self.model_ = HistGradientBoostingClassifier(
+            max_bins=32, early_stopping=False, random_state=seed, **_UNSEARCHED
+        )
         if self.trials > 1:
             patients = train if groups is None else np.asarray(groups)[train]
             folds = PredefinedSplit(assign_folds(codes[train], patients, 3, np.random.default_rng(seed)))

@@ -19,7 +19,6 @@ from methylmark.panel.steps.network import forward, layers_of
 from methylmark.schema import InputError
 
 
-
 class Network(ClassifierMixin, BaseEstimator):
     """A dense network for a table, or the two-layer CNN for a `VPlotStack`, with two classes or more.
 
@@ -33,6 +32,8 @@ class Network(ClassifierMixin, BaseEstimator):
         Training stops after `patience` epochs without a lower validation loss.
     fixed
         Settings that are not searched, such as ``{"filters": 250}``.
+    pool
+        V-plots are averaged over squares of this many pixels a side, 5 or 1, which cuts both noise and work.
     droppable
         Columns that are left out where they are zero in over half of the training samples.
     checkpoint
@@ -47,6 +48,7 @@ class Network(ClassifierMixin, BaseEstimator):
         max_epochs: int = 200,
         patience: int = 20,
         fixed: dict[str, Any] | None = None,
+        pool: int = 5,
         droppable: np.ndarray | None = None,
         device: str = "auto",
         checkpoint: PathLike | None = None,
@@ -57,6 +59,7 @@ class Network(ClassifierMixin, BaseEstimator):
         self.max_epochs = max_epochs
         self.patience = patience
         self.fixed = fixed
+        self.pool = pool
         self.droppable = droppable
         self.device = device
         self.checkpoint = checkpoint
@@ -66,6 +69,8 @@ class Network(ClassifierMixin, BaseEstimator):
         """Search, restart and freeze. `groups` names each sample's patient."""
         if min(self.trials, self.restarts, self.max_epochs, self.patience) < 1:
             raise InputError("Trials, restarts, epochs and patience must each be 1 or more.")
+        if self.pool not in (1, 5):
+            raise InputError("V-plots are pooled by 5, or by 1 to keep every pixel.")
         X = _checked(X)
         self.classes_, codes = np.unique(y, return_inverse=True)
         train, self.validation_ = validation_split(codes, groups, self.random_state)
@@ -74,8 +79,9 @@ class Network(ClassifierMixin, BaseEstimator):
             self.used_[self.droppable] = (X[:, self.droppable] == 0).mean(axis=0) <= 0.5
         space = searching.DENSE if isinstance(X, np.ndarray) else searching.CONVOLUTIONAL
         space = space | {name: [value] for name, value in (self.fixed or {}).items() if name in space}
+        split, device = (train, self.validation_), choose_device(self.device)
         found = searching.search(
-            Trainer(X, codes, train, self.validation_, self.used_, choose_device(self.device)),
+            Trainer(X, codes, split, used=self.used_, pool=self.pool, device=device),
             space,
             trials=self.trials,
             restarts=self.restarts,
@@ -85,7 +91,7 @@ class Network(ClassifierMixin, BaseEstimator):
             patience=self.patience,
         )
         assert found.step is not None
-        self.step_ = found.step
+        self.step_, self.settings_ = found.step, found.best.settings
         self.runs_ = pd.DataFrame([run.settings | {"validation_loss": run.loss} for run in found.runs])
         return self
 
@@ -104,7 +110,7 @@ class Network(ClassifierMixin, BaseEstimator):
         """Named by all that shapes the fit, so that other data or settings never resume from it."""
         if self.checkpoint is None:
             return None
-        effort = self.trials, self.restarts, self.max_epochs, self.patience, self.random_state
+        effort = self.trials, self.restarts, self.max_epochs, self.patience, self.pool, self.random_state
         state = hashlib.sha256(repr((methylmark.__version__, effort, space, X.shape)).encode())
         content = X if isinstance(X, np.ndarray) else np.array([*(p.name for p in X.paths), X.random_sites, X.share])
         for array in (content, codes, self.validation_, self.used_):

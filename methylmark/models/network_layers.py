@@ -17,8 +17,8 @@ _ACTIVATIONS = {"relu": nn.ReLU, "elu": nn.ELU}
 _MOMENTUM = 0.3  # a small cohort's epoch is a few steps, and the running statistics must keep up
 
 
-def build(shape: tuple[int, ...], n_outputs: int, settings: Settings) -> Any:
-    """A dense network for rows of numbers, or the two-layer CNN for images. It gives logits."""
+def build(shape: tuple[int, ...], n_outputs: int, settings: Settings, pool: int) -> Any:
+    """A dense network for rows of numbers, or the two-layer CNN for images pooled by `pool`. It gives logits."""
 
     def block(layer: Any, norm: Any, width: int) -> list[Any]:
         activation = _ACTIVATIONS[settings.get("activation", "relu")]()
@@ -26,7 +26,7 @@ def build(shape: tuple[int, ...], n_outputs: int, settings: Settings) -> Any:
 
     modules, width, units = [], shape[0], settings["units"]
     if len(shape) > 1:
-        patch, filters, second = settings["patch"], settings["filters"], settings["second_filters"]
+        patch, filters, second = settings["patch"] // pool, settings["filters"], settings["second_filters"]
         modules += block(nn.Conv2d(width, filters, patch, stride=patch), nn.BatchNorm2d, filters)
         modules += block(nn.Conv2d(filters, second, settings["kernel"]), nn.BatchNorm2d, second)
         modules.append(nn.Flatten())
@@ -37,8 +37,8 @@ def build(shape: tuple[int, ...], n_outputs: int, settings: Settings) -> Any:
     return nn.Sequential(*modules, nn.Linear(width, n_outputs))
 
 
-def freeze(model: Any, center: np.ndarray, factor: np.ndarray) -> list[Layer]:
-    """The layers of a model that was trained on ``(x - center) * factor``, made to take x itself."""
+def freeze(model: Any, center: np.ndarray, factor: np.ndarray, pool: int) -> list[Layer]:
+    """The layers of a model that was trained on ``(pooled(x) - center) * factor``, made to take x itself."""
     layers: list[Layer] = []
     for module in model.cpu().double():
         if isinstance(module, nn.Linear | nn.Conv2d):
@@ -54,7 +54,11 @@ def freeze(model: Any, center: np.ndarray, factor: np.ndarray) -> list[Layer]:
     layers[-1] = layers[-1]._replace(activation="logistic" if len(layers[-1].bias) == 1 else "softmax")
     layers = [layer._replace(weights=layer.weights.T) if layer.weights.ndim == 2 else layer for layer in layers]
     at_center = forward([layers[0]._replace(bias=np.zeros(1), activation="identity")], center[None])[0]
-    return [layers[0]._replace(bias=layers[0].bias - np.moveaxis(at_center, 0, -1)), *layers[1:]]
+    first = layers[0]._replace(bias=layers[0].bias - np.moveaxis(at_center, 0, -1))
+    if pool > 1:  # a mean over squares, then a convolution, is one convolution with wider kernels
+        weights = first.weights.repeat(pool, axis=2).repeat(pool, axis=3) / pool**2
+        first = first._replace(weights=weights, stride=(first.stride[0] * pool, first.stride[1] * pool))
+    return [first, *layers[1:]]
 
 
 def thaw(layers: list[Layer], device: Any, *, after: str = "identity") -> Callable[[Any], Any]:

@@ -102,5 +102,7 @@ def _suggest(space: Space, runs: list[Run], trials: int, seed: int) -> Settings:
         for name, choices in space.items()
     }
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=min(trials // 2, 10)))
-    study.add_trials(optuna.trial.create_trial(params=r.settings, distributions=distributions, value=r.loss) for r in runs)
+    study.add_trials(
+        optuna.trial.create_trial(params=r.settings, distributions=distributions, value=r.loss) for r in runs
+    )
     return dict(study.ask(distributions).params)

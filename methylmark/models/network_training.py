@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from methylmark.evaluate.splits import Split
 from methylmark.io.vplots import VPlotStack
 from methylmark.models.network_layers import Settings, build, freeze, functional, torch
 from methylmark.panel.steps.network import Layer
@@ -49,20 +50,24 @@ def batches_of(X: Inputs) -> Iterator[np.ndarray]:
 class Trainer:
     """Trains networks on one split. Columns outside `used` get no weight."""
 
-    def __init__(
-        self, X: Inputs, y: np.ndarray, train: np.ndarray, validation: np.ndarray, used: np.ndarray, device: Any
-    ) -> None:
-        self.X, self.train, self.validation, self.device = X, train, validation, device
-        self.center = sum(part.sum(axis=0, dtype=float) for part in batches_of(X[train])) / len(train)
-        variance = sum(((part - self.center) ** 2).sum(axis=0) for part in batches_of(X[train])) / len(train)
+    def __init__(self, X: Inputs, y: np.ndarray, split: Split, *, used: np.ndarray, pool: int, device: Any) -> None:
+        self.X, (self.train, self.validation), self.device = X, split, device
+        self.pool = pool if isinstance(X, VPlotStack) else 1
+        self._values: np.ndarray | None = None
+        if isinstance(X, np.ndarray) or math.prod(X.shape) <= _CACHED_VALUES * pool**2:
+            self._values = self._read(np.arange(len(y)))
+        pieces = self._pieces(self.train)
+        self.center = np.divide(sum(self._read(rows).sum(axis=0, dtype=float) for rows in pieces), len(self.train))
+        squares = sum(((self._read(rows) - self.center) ** 2).sum(axis=0) for rows in pieces)
+        variance = np.divide(squares, len(self.train))
         # Pixels share one scale, which keeps the first layer a convolution.
         spread = np.sqrt(variance if variance.ndim == 1 else variance.mean(keepdims=True))
         self.factor = np.divide(used, spread, out=np.zeros(spread.shape), where=spread > 1e-9 * spread.max())
         self._cache = None
-        if isinstance(X, np.ndarray) or math.prod(X.shape) <= _CACHED_VALUES:
-            self._cache = self._inputs(np.arange(len(y)))
+        if self._values is not None:
+            self._cache, self._values = self._inputs(np.arange(len(y))), None
         self.y = torch.tensor(y, dtype=torch.int64, device=device)
-        counts = np.bincount(y[train])
+        counts = np.bincount(y[self.train])
         self.class_weights = torch.tensor(counts.mean() / counts, dtype=torch.float32, device=device)
 
     def run(self, settings: Settings, *, seed: int, max_epochs: int, patience: int) -> tuple[float, list[Layer]]:
@@ -71,7 +76,7 @@ class Trainer:
         n_batches = min(max(math.ceil(len(self.train) / settings["batch_size"]), _MIN_STEPS), len(self.train) // 2)
         with one_thread(), torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            model = build(self.X.shape[1:], 1 if n_classes == 2 else n_classes, settings).to(self.device)
+            model = build(self.center.shape, 1 if n_classes == 2 else n_classes, settings, self.pool).to(self.device)
             optimiser = torch.optim.AdamW(
                 model.parameters(), lr=settings["learning_rate"], weight_decay=settings["weight_decay"], fused=True
             )
@@ -88,19 +93,27 @@ class Trainer:
                 elif epoch - best_epoch >= patience:
                     break
             model.load_state_dict(state)
-        return best, freeze(model, self.center, self.factor)
+        return best, freeze(model, self.center, self.factor, self.pool)
 
     def _inputs(self, rows: np.ndarray) -> Any:
         if self._cache is not None:
             return self._cache[torch.from_numpy(rows)]
+        values = self._read(rows)
+        values -= self.center.astype(values.dtype)
+        values *= self.factor.astype(values.dtype)
+        return torch.from_numpy(values.astype(np.float32, copy=False)).to(self.device)
+
+    def _read(self, rows: np.ndarray) -> np.ndarray:
+        """A copy of some samples' values, with images pooled."""
+        if self._values is not None:
+            return self._values[rows]
         part = self.X[rows]
-        if isinstance(part, VPlotStack):
-            values = part.load()
-            values -= self.center.astype(np.float32)
-            values *= self.factor.astype(np.float32)
-        else:
-            values = ((part - self.center) * self.factor).astype(np.float32)
-        return torch.from_numpy(values).to(self.device)
+        if isinstance(part, np.ndarray):
+            return part
+        return np.concatenate([functional.avg_pool2d(torch.from_numpy(x), self.pool).numpy() for x in part.batches()])
+
+    def _pieces(self, rows: np.ndarray) -> list[np.ndarray]:
+        return np.array_split(rows, 1 if isinstance(self.X, np.ndarray) else math.ceil(len(rows) / _SCORING_BATCH))
 
     def _loss(self, logits: Any, rows: np.ndarray) -> Any:
         if logits.shape[1] == 1:  # a softmax over (0, z) is the sigmoid of z
@@ -109,7 +122,6 @@ class Trainer:
 
     def _validation_loss(self, model: Any) -> float:
         model.eval()
-        pieces = 1 if isinstance(self.X, np.ndarray) else math.ceil(len(self.validation) / _SCORING_BATCH)
         with torch.no_grad():
-            logits = torch.cat([model(self._inputs(rows)) for rows in np.array_split(self.validation, pieces)])
+            logits = torch.cat([model(self._inputs(rows)) for rows in self._pieces(self.validation)])
             return float(self._loss(logits, self.validation))

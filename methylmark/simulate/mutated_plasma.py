@@ -43,7 +43,7 @@ class World:
         return base_codes(self.genome.sequences.tobytes())
 
     def located(self, table: pd.DataFrame) -> pd.DataFrame:
-        """A table with ``chrom`` and the 0-based ``position`` for its ``place``, and ``ref`` and ``alt`` for a ``shift``."""
+        """With ``chrom`` and the 0-based ``position`` for its ``place``, and ``ref`` and ``alt`` for a ``shift``."""
         chrom, position = np.divmod(table["place"].to_numpy(), self.genome.sequences.shape[1])
         table = table.assign(chrom=np.array(self.genome.names)[chrom], position=position)
         if "shift" in table:

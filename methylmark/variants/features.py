@@ -11,10 +11,11 @@ import pandas as pd
 from anndata import AnnData
 
 from methylmark import schema
-from methylmark.fragments.settings import FAILED, FAMILY
+from methylmark.fragments.settings import FAILED
 from methylmark.io.alignments import SIMULATED_COMMENT, is_alignment, open_alignments
 from methylmark.io.atomic import PathLike
-from methylmark.io.batch import file_stamp, run_batch, sample_name, sample_paths
+from methylmark.io.batch import file_stamp, run_batch, sample_paths
+from methylmark.io.feature_table import FAMILY
 from methylmark.io.h5ad import write_h5ad
 from methylmark.io.reference import open_reference
 from methylmark.io.samples import Samples, join_samples
@@ -24,7 +25,8 @@ from methylmark.variants.regions import Bins
 from methylmark.variants.sample import FILTERED, count_variants
 from methylmark.variants.spectrum import VARIANT_TYPES, type_frequencies
 
-CALLING = "variant_calling"  # the key of ``uns`` that holds the settings and filters, as JSON
+CALLING = "variant_calling"  # in ``uns`` the settings and filters, as JSON; in ``obs`` their digest
+SOURCE = "variants_from"  # in ``obs``: reads or vcf
 DENSITY, TYPE = "variant_density", "variant_type"  # the two families of features
 LOWER_DEPTHS = (0.6, 0.2)  # the paper's 3x and 1x, from 5x
 
@@ -64,7 +66,7 @@ def extract(
     Samples x features, each a share of the sample's autosomal variants. ``obs`` has the number of ``raw_calls``, what
     each filter removed (NaN where it could not be applied), and the ``variants`` that are left.
     """
-    paths = sample_paths(files)
+    paths = sample_paths(files, samples)
     if out and Path(out).suffix != ".h5ad":
         raise InputError(f"The features are written as AnnData, so {out} must end in .h5ad.")
     if not all(0 < share < 1 for share in depths):
@@ -78,17 +80,20 @@ def extract(
     if genome and filtering.get("blacklist") is None:
         filtering["blacklist"] = _published_blacklist(genome, bins)
     filters = Filtering.of(reference, **filtering)
-    settings = msgspec.json.encode(filters.describe() | {"bin_size": bin_size, "chromosomes": bins.autosomes})
+    settings = msgspec.json.encode(filters.describe() | {"bin_size": bin_size, "chromosomes": bins.autosomes}).decode()
+
+    names, digest = {path: name for name, path in paths.items()}, settings_digest(settings)
 
     def work(path: Path, n_jobs: int) -> dict[str, np.ndarray]:
-        vcf = Path(calls, f"{sample_name(path)}.vcf") if calls else None
+        vcf = Path(calls, f"{names[path]}.vcf") if calls else None
         return count_variants(path, reference, filters, bins, depths=depths, vcf=vcf, n_jobs=n_jobs)
 
-    key = f"{file_stamp(reference)}:{hashlib.sha256(settings).hexdigest()}:{tuple(depths)}:{calls}"
+    key = f"{file_stamp(reference)}:{digest}:{tuple(depths)}:{calls}"
     with run_batch(paths, work, key=key, out=out, n_jobs=n_jobs) as batch:
         data = assemble(list(batch.saved), batch.results(), bins)
         simulated = _is_simulated(paths[next(iter(batch.saved))])
-        data.uns.update({CALLING: settings.decode(), FAILED: list(batch.failed.values()), schema.SIMULATED: simulated})
+        data.uns.update({CALLING: settings, FAILED: list(batch.failed.values()), schema.SIMULATED: simulated})
+        data.obs[CALLING] = digest
         _add_notes(data, [paths[name] for name in batch.saved])
         if samples is not None:
             data = join_samples(data, samples)
@@ -109,10 +114,25 @@ def assemble(names: list[str], counts: Iterable[dict[str, np.ndarray]], bins: Bi
     obs.insert(0, "raw_calls", np.nansum(verdicts, axis=1).astype(np.int64))
     obs = obs.astype({"variants": np.int64}).assign(reason=np.where(X.any(axis=1), "", "no variant passed the filters"))
     places = bins.table()
-    ids = [f"{DENSITY}:{chrom}:{start}-{end}" for chrom, start, end in places.itertuples(index=False)]
+    ids = [density_feature(*place) for place in places.itertuples(index=False)]
     types = pd.DataFrame({"chrom": "", "start": -1, "end": -1}, index=[f"{TYPE}:{name}" for name in VARIANT_TYPES])
     var = pd.concat([places.set_axis(ids).assign(**{FAMILY: DENSITY}), types.assign(**{FAMILY: TYPE})])
     return AnnData(X, obs=obs, var=var, obsm=arrays, uns={schema.KIND: "reads", schema.SPECIMEN: "plasma"})
+
+
+def settings_digest(settings: str) -> str:
+    """A short text that tells one way of calling and filtering from any other."""
+    return hashlib.sha256(settings.encode()).hexdigest()[:16]
+
+
+def source_of(path: PathLike) -> str:
+    """``reads`` or ``vcf``."""
+    return "reads" if is_alignment(path) else "vcf"
+
+
+def density_feature(chrom: str, start: object, end: object) -> str:
+    """The name of a bin's feature."""
+    return f"{DENSITY}:{chrom}:{start}-{end}"
 
 
 def filter_report(data: AnnData) -> pd.DataFrame:
@@ -154,4 +174,4 @@ def _add_notes(data: AnnData, paths: list[Path]) -> None:
         add_note(data, f"Variants were filtered without a {' or a '.join(absent)}, so many are not the tumour's.")
     if not all(map(is_alignment, paths)):
         add_note(data, "A VCF has no reads, so discordant mates and read ends were not filtered in those samples.")
-    data.obs["variants_from"] = ["reads" if is_alignment(path) else "vcf" for path in paths]
+    data.obs[SOURCE] = list(map(source_of, paths))

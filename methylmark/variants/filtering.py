@@ -73,7 +73,9 @@ class Filtering:
     @cached_property
     def _spans(self) -> dict[str, Spans]:
         by_chrom = [] if self.blacklist is None else self.blacklist.groupby("chrom")
-        return {chromosome_name(str(c)): Spans.of(rows["start"].to_numpy(), rows["end"].to_numpy()) for c, rows in by_chrom}
+        return {
+            chromosome_name(str(c)): Spans.of(rows["start"].to_numpy(), rows["end"].to_numpy()) for c, rows in by_chrom
+        }
 
     def describe(self) -> dict[str, Any]:
         """Everything that it takes to filter a new sample alike, as plain data."""

@@ -66,7 +66,9 @@ def density_regions(
     for name, change, p in zip(types.cat.categories, test.log2_fold_change, test.p, strict=True):
         found = bins.assign(cancer_type=name, density=np.where(change > 0, "high", "low"), log2_fold_change=change)
         found = found.assign(p=p, fdr=benjamini_hochberg(p)).iloc[np.argsort(-np.abs(change), kind="stable")]
-        chosen.append(found[found["fdr"] < fdr].groupby("density").head(n_regions).sort_values("density", kind="stable"))
+        chosen.append(
+            found[found["fdr"] < fdr].groupby("density").head(n_regions).sort_values("density", kind="stable")
+        )
     return pd.concat(chosen, ignore_index=True)
 
 

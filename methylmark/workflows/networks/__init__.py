@@ -1,0 +1,1 @@
+"""Training, checking and explaining the genome and epigenome networks."""

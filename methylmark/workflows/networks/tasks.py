@@ -1,0 +1,105 @@
+"""The two questions, cancer or not and where from, on one set of folds."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from methylmark.evaluate.cohort import Cohort
+from methylmark.evaluate.evaluation import Evaluation, Fold, evaluate_folds
+from methylmark.evaluate.metrics import choose_threshold
+from methylmark.evaluate.origin import OriginEvaluation
+from methylmark.evaluate.splits import Split, assign_folds
+from methylmark.schema import InputError, add_note, some_of
+
+FEWEST_PATIENTS = 8  # of a class: fewer cannot be spread over training, validation and test
+
+
+class Scores(NamedTuple):
+    """One model's probabilities of each class, on the samples that it was tested and validated on."""
+
+    test: np.ndarray
+    validation: np.ndarray
+    validated: np.ndarray  # their positions
+
+
+@dataclass(frozen=True)
+class Task:
+    """Arrays have an entry for each sample of the study. Those of class -1 take no part."""
+
+    classes: list[str]
+    y: np.ndarray
+    samples: np.ndarray
+    patients: np.ndarray
+    splits: list[Split]
+
+    @classmethod
+    def of(
+        cls, classes: list[str], y: np.ndarray, samples: np.ndarray, patients: np.ndarray, splits: list[Split]
+    ) -> "Task":
+        """A task on the part of some splits that has a class."""
+        return cls(classes, y, samples, patients, [(a[y[a] >= 0], b[y[b] >= 0]) for a, b in splits])
+
+    def first(self, n_splits: int) -> "Task":
+        """The task on its first splits."""
+        return replace(self, splits=self.splits[:n_splits])
+
+    def detection(self, scores: list[Scores], specificity: float | None = None) -> Evaluation:
+        """Each fold's threshold comes from its validation samples."""
+        cohort = Cohort(self.samples, self.y, self.patients, np.arange(len(self.y)), *self.classes[::-1])
+        thresholds = [
+            choose_threshold(self.y[s.validated], s.validation[:, 1], specificity=specificity) for s in scores
+        ]
+        folds = zip(self.splits, scores, thresholds, strict=True)
+        return evaluate_folds(cohort, [Fold(test, own.test[:, 1], threshold) for (_, test), own, threshold in folds])
+
+    def origin(self, scores: list[Scores]) -> OriginEvaluation:
+        """The held-out calls."""
+        tests = [test for _, test in self.splits]
+        rows, fold = np.concatenate(tests), np.repeat(np.arange(len(tests)) + 1, list(map(len, tests)))
+        types = np.array(self.classes, dtype=object)[self.y[rows]]
+        scored = pd.DataFrame(
+            {"sample": self.samples[rows], "patient": self.patients[rows], "fold": fold, "type": types}
+        )
+        return OriginEvaluation.of(scored, np.concatenate([own.test for own in scores]), self.classes)
+
+
+def stratified_splits(strata: np.ndarray, patients: np.ndarray, n_folds: int, n_repeats: int, seed: int) -> list[Split]:
+    """Repeated k-fold splits, with each stratum spread evenly and each patient on one side."""
+    if n_folds < 2 or n_repeats < 1 or n_folds > FEWEST_PATIENTS + 2:
+        raise InputError(f"The networks take 2 to {FEWEST_PATIENTS + 2} folds, and 1 repeat or more.")
+    rng = np.random.default_rng(seed)
+    rounds = [assign_folds(strata, patients, n_folds, rng) for _ in range(n_repeats)]
+    return [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for folds in rounds for k in range(n_folds)]
+
+
+def cancer_types(data: AnnData, labels: pd.Series, patients: np.ndarray, least: int) -> tuple[list[str], np.ndarray]:
+    """The types that `least` patients have, and each sample's: -1 for a rarer type or none. Letter case is ignored."""
+    if least < FEWEST_PATIENTS:
+        raise InputError(f"--min-per-type must be {FEWEST_PATIENTS} or more, to leave some in each part of each fold.")
+    names = spelt_alike(labels)
+    counts = pd.Series(patients).groupby(names.to_numpy()).nunique()
+    types = sorted(counts.index[counts >= least])
+    if len(counts) > max(len(types), 1):
+        rare = some_of(counts.index[counts < least])
+        add_note(data, f"The models of origin do not know, and never name, types with under {least} patients: {rare}.")
+    return types, pd.Index(types, dtype=object).get_indexer(names)
+
+
+def spelt_alike(labels: pd.Series) -> pd.Series:
+    """Labels as text, each in the first spelling of its letters. Missing ones stay missing."""
+    names = labels.astype(object).map(lambda label: str(label).strip(), na_action="ignore").astype(object)
+    first = {str(name).casefold(): name for name in reversed(names.dropna().unique()) if name}
+    return names.map(lambda name: first.get(name.casefold()), na_action="ignore").astype(object)
+
+
+def averaged(scores: list[list[Scores]]) -> list[Scores]:
+    """The mean of some models' scores, fold by fold."""
+    return [
+        Scores(
+            np.mean([s.test for s in fold], axis=0), np.mean([s.validation for s in fold], axis=0), fold[0].validated
+        )
+        for fold in zip(*scores, strict=True)
+    ]
