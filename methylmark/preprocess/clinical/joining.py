@@ -27,7 +27,7 @@ def further_columns(source: Samples, ids: pd.Index, *, for_training: bool) -> pd
         table = _scores(table, ids, for_training)
     own = read_patients(table, known_samples=list(ids))
     matches = match_ids(list(own.table.index), list(ids))
-    return own.table.loc[list(matches)].drop(columns=own.id_column or []).set_axis(list(matches.values()))
+    return own.table.loc[list(matches), own.table.columns != own.id_column].set_axis(list(matches.values()))
 
 
 def with_columns(patients: Patients, further: pd.DataFrame) -> Patients:

@@ -159,7 +159,7 @@ def clinical(
         settings["fold_bootstraps"] = fold_bootstraps
     settings |= {"log_skewed": log_skewed, "specificity": specificity}
     settings |= {"transform": transform, "zero": zero} if abundances is not None else {}
-    seen = [*cohort.samples, *cohort.patients] if inputs.recipe.id_column else []
+    seen = [*cohort.samples, *cohort.patients] if inputs.recipe.id_column is not None else []
     facts = {"label": label, "settings": settings, "random_state": random_state}
     origin = describe_origin(inputs.data, method="elastic-net stability selection", **facts)
     origin["selected_on"] = sorted(set(fingerprints(seen)))

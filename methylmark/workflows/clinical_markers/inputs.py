@@ -150,7 +150,7 @@ def _features(
     named, exclude, keep, trust = (
         _find_all(names or (), known) for names in (choice.columns, choice.exclude, choice.keep, choice.trust)
     )
-    reserved = {find_name(name, table, what="column") for name in (ids, *choice.not_predictors) if name}
+    reserved = {find_name(name, table, what="column") for name in (ids, *choice.not_predictors) if name is not None}
     if clash := [name for name in (*named, *keep) if name in reserved or name in exclude]:
         raise InputError(f"{some_of(clash)} cannot be a predictor: it is excluded, or holds ids, labels or cohorts.")
     chosen = {*named, *keep}
@@ -166,7 +166,7 @@ def _features(
     if left_out:
         notes.append(f"Not used as predictors: {'; '.join(f'{name!r}: {why}' for name, why in left_out.items())}.")
     used = [cells[name] for name in columns if name not in left_out]
-    notes += [note for column in used for note in suspicions(column, cohort.y, (cohort.control, cohort.case))]
+    notes += [note for column in used for note in suspicions(column, cohort.y, _class_names(cohort))]
     taxa = [name for name in taxa if name not in exclude and (name in chosen or not set(named) & set(taxa))]
     features = [*(feature for column in used for feature in column_features(column)), *taxon_features(taxa), *ratios]
     _check(features)
@@ -180,8 +180,12 @@ def _find_all(names: Names, known: list[str]) -> list[str]:
     return [find_name(part, known, what="column or taxon") for part in parts if part.strip()]
 
 
+def _class_names(cohort: Cohort) -> tuple[str, str]:
+    return f"controls ({cohort.control})", f"cases ({cohort.case})"
+
+
 def _refuse_leaks(columns: list[Cells], cohort: Cohort) -> None:
-    leaks = {c.name: why for c in columns if (why := why_leaking(c, cohort.y, (cohort.control, cohort.case)))}
+    leaks = {c.name: why for c in columns if (why := why_leaking(c, cohort.y, _class_names(cohort)))}
     if leaks:
         raise InputError(
             f"These columns give the label away: {'; '.join(f'{name!r} {why}' for name, why in leaks.items())}. "

@@ -82,7 +82,7 @@ def _model(study: ClinicalStudy, markers: str) -> list[Block]:
     if model.fit.separated:
         blocks.append(Notice("These predictors separate the classes. Firth's penalty keeps the coefficients finite."))
     odds = model.odds_ratios.rename(columns={"low": "odds_ratio_low", "high": "odds_ratio_high"})
-    by_step = model.odds_ratios.rename(lambda name: f"{name} ({odds['per'][name]})")
+    by_step = model.odds_ratios.rename(lambda name: f"{name}, {odds['step'][name]}")
     curve = model.validation.calibration
     curves = {name: curve.assign(observed=curve[name].clip(0, 1)) for name in ("corrected", "apparent")}
     panel = study.all_panels[markers, study.classifier]
@@ -96,7 +96,7 @@ def _model(study: ClinicalStudy, markers: str) -> list[Block]:
             "risk under the total.",
             nomogram_size(model.nomogram),
         ),
-        f"The calculator runs the {study.classifier} model in this page, and gives what `methylmark apply` gives. "
+        f"The calculator runs the {study.classifier} model in this page, and gives what the apply command gives. "
         f"Like the nomogram's, its risks are for a population in which {cohort.y.mean():.0%} are cases, as here.",
         calculator(panel, markers),
         f"Below, the logistic model is refitted to {model.n_bootstraps:,} bootstrap samples. That allows for fitting "

@@ -46,10 +46,10 @@ class RiskModel:
 
     @cached_property
     def odds_ratios(self) -> pd.DataFrame:
-        """Each adjusted for the others, ``per`` a step that suits the predictor."""
+        """Each adjusted for the others, for a ``step`` that suits the predictor."""
         steps, sizes = zip(*map(self._step, range(len(self.features))), strict=True)
         table = odds_ratio_table(self.fit.coef * sizes, self.fit.se * sizes)
-        table.insert(0, "per", steps)
+        table.insert(0, "step", steps)
         table = table.assign(p=self.fit.p, coefficient=self.fit.coef, logged=self.markers.log_floors > 0)
         return table.set_axis(pd.Index([feature.name for feature in self.features], name="feature"))
 
@@ -66,9 +66,9 @@ class RiskModel:
         if feature.kind == "category":
             return f"against {', '.join(self._reference_levels(feature))}", 1.0
         if self.markers.log_floors[at]:
-            return "doubling", math.log(2)
+            return "per doubling", math.log(2)
         size = 10.0 ** round(math.log10(self.values[:, at].std() or 1))
-        return f"{size:g} {self._unit(at)}".strip(), size
+        return f"per {size:g} {self._unit(at)}".strip(), size
 
     def _level_effects(self, feature: Feature) -> dict[str, float]:
         effects = zip(self.features, self.fit.coef, strict=True)
