@@ -6,4 +6,5 @@ from .features import feature_matrix as feature_matrix
 from .matching import match_controls as match_controls
 from .reading import read_records as read_records
 from .records import Records as Records
+from .records import Sample as Sample
 from .settings import read_study as read_study

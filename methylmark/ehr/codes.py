@@ -12,29 +12,33 @@ from methylmark.schema import InputError
 ICD9, OTHER = "ICD9:", "other:"
 
 _SYSTEMS = ("", "9", "10", "other")
-_LABELLED = re.compile(r"(?:ICD[-_ ]?(9|10)(?:[-_ ]?CM)?|(OTHER)):(.+)")
+_LABELLED = re.compile(r"(?:ICD[-_ ]?(9|10)(?:[-_ ]?CM)?|(OTHER)):(.*)")
 _ICD10 = re.compile(r"[A-Z]\d[0-9A-Z]{1,5}")
 _ICD9 = re.compile(r"\d{3,5}|V\d{2,4}|E(0[0-2]\d|030|[89]\d\d)\d?")
+_KNOWN_SYSTEM = r"(?i)^\W*(0?9|10)(\.0|\W*CM)?$|ICD|SNOMED|SCT|READ|CTV|ICPC"
+_ONE = r"(?:[A-Z]\d\d|\d{3})[0-9A-Z.]*"
+_SEVERAL = rf"(?i)^{_ONE}(\s*[,;|/ ]\s*{_ONE})+$"
+_DESCRIBED = re.compile(rf"(?i)^({_ONE})[\s:]+[-\s(]*[^\W\d]{{3}}.*")
 
 
 def system_of(label: str | None) -> str:
     """What a cell of a column of code systems says: ``9``, ``10``, ``other``, or nothing."""
     text = (label or "").upper().removesuffix(".0")
-    if re.fullmatch(r"(.*ICD)?\W*(0?9|10)(\W*[A-Z]+)*", text):
+    if re.fullmatch(r"(.*ICD)?\W*(0?9|10)(\W*[A-Z])*", text):
         return "10" if "10" in text else "9"
     return "other" if re.search("[A-Z]", text) and "ICD" not in text else ""
 
 
 def spell(code: str, system: str = "") -> str | None:
     """A code's one spelling, or None for one that both ICD-9 and ICD-10 have, where `system` does not say which."""
-    text = re.sub(r"\s", "", code).upper()
+    text = re.sub(r"\s", "", _DESCRIBED.sub(r"\1", code)).upper().replace(",", ".")
     if labelled := _LABELLED.fullmatch(text):
         system, text = labelled[1] or "other", labelled[3]
     bare = re.sub(r"^(\d{6,})\.0$", r"\1", text.rstrip("-*+†!")).replace(".", "")
     in_icd9 = bool(_ICD9.fullmatch(bare)) and _dot_fits(text, 4 if bare.startswith("E") else 3)
     in_icd10 = bool(_ICD10.fullmatch(bare)) and _dot_fits(text, 3)
     if system == "other" or not (in_icd9 or in_icd10):
-        return OTHER + text.removesuffix(".0")
+        return OTHER + re.sub(r"^(\d+)\.0$", r"\1", text)
     if in_icd9 and in_icd10 and not system:
         return None
     if in_icd9 and (system == "9" or not in_icd10):
@@ -48,8 +52,11 @@ def spell_column(code: Column, system: Column | None, in_icd10: np.ndarray | Non
     A code that both systems have, such as V10.3, follows the column `system`, or else the rows `in_icd10`. Failing
     both it is ICD-10, provided that no other code of unstated system is ICD-9.
     """
+    if len(several := code.values.filter(code.values.str.contains(_SEVERAL)).sort()):
+        raise InputError(f"{code.where}: {several[0][:60]!r} holds several codes. Export a row for each code.")
     stated = np.zeros(len(code.codes), dtype=np.uint8)
-    if system is not None:
+    # A column such as dx_type may only say which diagnosis is the main one.
+    if system is not None and system.values.str.contains(_KNOWN_SYSTEM).any():
         stated = system.spread(np.array([_SYSTEMS.index(system_of(label)) for label in system.values], dtype=np.uint8))
     if in_icd10 is not None:
         stated = np.where(stated == 0, in_icd10 + np.uint8(1), stated)

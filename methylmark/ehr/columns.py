@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from methylmark.io.tables import find_column
-from methylmark.io.text import MISSING, sniff
+from methylmark.io.text import MISSING, open_bytes, sniff
 from methylmark.schema import InputError, find_name, some_of
 
 MAX_TABLE_BYTES = 50 * 10**9
@@ -123,10 +123,13 @@ def _scan(path: Path) -> pl.LazyFrame:
         return pl.scan_parquet(path.resolve(), glob=False)
     layout = sniff(path)
     names = [name if layout.header.count(name) == 1 else f"{name} ({i + 1})" for i, name in enumerate(layout.header)]
+    with open_bytes(path) as stream:
+        line_end = "\n" if b"\n" in stream.read(1 << 16) else "\r"
     return pl.scan_csv(
         path.resolve(),
         has_header=False,
         separator=layout.separator,
+        eol_char=line_end,
         skip_lines=layout.skip,
         schema=dict.fromkeys(names, pl.String),
         raise_if_empty=False,
@@ -136,7 +139,7 @@ def _scan(path: Path) -> pl.LazyFrame:
 
 def _column(coded: pl.Series, where: str) -> Column:
     distinct, codes = coded.unique(), coded.to_physical().to_numpy()
-    text = distinct.cast(pl.String).str.strip_chars(' \t\r"\xa0')
+    text = distinct.cast(pl.String).str.normalize("NFKC").str.strip_chars(' \t\r"')
     place = np.zeros(codes.max(initial=0) + bool(len(codes)), dtype=np.uint32)
     place[distinct.to_physical().to_numpy()] = np.arange(len(distinct))
     return Column(where, text.set(text.is_in([*MISSING, "None", "NaT", "\\N"]), None).gather(place), codes)

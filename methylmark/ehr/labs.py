@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 import msgspec
 import numpy as np
@@ -34,13 +35,20 @@ def lab_ranges(study: EhrStudy, base: dict[str, Range] | None = None) -> dict[st
 
 def name_key(name: object) -> str:
     """A test's name, whatever its letter case, spaces and punctuation. Hyphens in codes count."""
-    text = str(name).strip(' "').casefold().removesuffix(".0")
+    text = unicodedata.normalize("NFKC", str(name)).strip(' "').casefold().removesuffix(".0")
     return text if re.fullmatch(r"[\d-]+", text) else re.sub(r"[\W_]", "", text)
 
 
 def labs_by_name(ranges: dict[str, Range]) -> dict[str, int]:
     """Each test's position, by the key of each of its names."""
     return {name_key(name): i for i, (lab, known) in enumerate(ranges.items()) for name in (lab, *known.names)}
+
+
+def lookalikes(names: Iterable[str], ranges: dict[str, Range]) -> list[str]:
+    """The names that hold a lab's as a word, but are not among its own: ``Glucose, serum``, or ``Urine glucose``."""
+    known = labs_by_name(ranges)
+    word = re.compile(rf"(?i)(?<![a-z])({'|'.join(map(re.escape, ranges))})(?![a-z])")
+    return [name for name in names if name_key(name) not in known and word.search(name)]
 
 
 def parse_values(column: Column) -> np.ndarray:

@@ -10,7 +10,8 @@ from methylmark.ehr import features
 from methylmark.ehr.dates import DAYS_IN_YEAR
 from methylmark.ehr.records import MALE, SEXES, Records, Sample
 
-_SPARE_NEIGHBOURS = 8
+_FIRST_NEIGHBOURS = 8
+_TAKEN_PER_TREE = 0.02  # of the free controls
 
 
 @dataclass(frozen=True)
@@ -80,17 +81,24 @@ def _whitened(points: np.ndarray) -> np.ndarray:
 
 def nearest_unused(cases: np.ndarray, controls: np.ndarray, ratio: int) -> np.ndarray:
     """Each control's case, or -1. In each of `ratio` rounds, the cases in turn take their nearest free control."""
-    if not len(cases) or not len(controls):
-        return np.full(len(controls), -1)
-    tree, owner = KDTree(controls, balanced_tree=False), [-1] * len(controls)
+    owner, turns = np.full(len(controls), -1), np.tile(np.arange(len(cases)), ratio)[: len(controls)]
+    while len(turns):
+        # Where controls are scarce, a search among all of them would wade through those already taken.
+        free = np.flatnonzero(owner < 0)
+        batch, turns = np.split(turns, [max(int(_TAKEN_PER_TREE * len(free)), 200)])
+        owner[free[_take_in_turn(cases[batch], controls[free])]] = batch
+    return owner
+
+
+def _take_in_turn(cases: np.ndarray, controls: np.ndarray) -> list[int]:
+    """For each case, the nearest control that no earlier case took."""
+    tree, taken = KDTree(controls, balanced_tree=False, compact_nodes=False), dict[int, None]()
 
     def neighbours(points: np.ndarray, k: int) -> list[list[int]]:
         return tree.query(points, min(k, len(controls)))[1].reshape(len(points), -1).tolist()
 
-    nearest = neighbours(cases, ratio + _SPARE_NEIGHBOURS)
-    for turn in range(min(ratio * len(cases), len(controls))):
-        case = turn % len(cases)
-        while (free := next((control for control in nearest[case] if owner[control] < 0), None)) is None:
-            nearest[case] = neighbours(cases[case : case + 1], 4 * len(nearest[case]))[0]
-        owner[free] = case
-    return np.array(owner)
+    for case, nearest in enumerate(neighbours(cases, _FIRST_NEIGHBOURS)):
+        while (free := next((control for control in nearest if control not in taken), None)) is None:
+            nearest = neighbours(cases[case : case + 1], 4 * len(nearest))[0]
+        taken[free] = None
+    return list(taken)

@@ -29,6 +29,7 @@ CAUSES = {
     "no_value": "with no numeric value",
     "unusable_value": "with an unknown unit or an impossible value",
 }
+_REQUIRED, _OPTIONAL = ("patients", "encounters", "diagnoses"), ("labs", "procedures", "deaths", "descriptions")
 _NOT_COLUMNS = ("file", "dates", "male", "female", "icd10_from")
 _BIRTH_ROLES = ("birth_date", "birth_year", "age")
 
@@ -59,8 +60,7 @@ class _Reader:
         self.counts: dict[tuple[str, str], dict[str, int]] = {}
         self.notes: list[str] = []
         # All are opened first, so that a wrong name is found before the long reads.
-        names = ("patients", "encounters", "diagnoses", "labs", "procedures", "deaths", "descriptions")
-        self.tables = {name: self._open(name, required=name in names[:3]) for name in names}
+        self.tables = {name: self._open(name) for name in (*_REQUIRED, *_OPTIONAL)}
 
     def records(self) -> Records:
         roster = self.roster
@@ -102,7 +102,7 @@ class _Reader:
             self._note("Each patient's shifted dates were moved back to the real years, to within a year or two.")
         return roster
 
-    def _open(self, name: str, *, required: bool) -> list[_Table]:
+    def _open(self, name: str) -> list[_Table]:
         given = getattr(self.study, name)
         if given == []:
             return []
@@ -110,7 +110,7 @@ class _Reader:
         tables = []
         for source in given if isinstance(given, list) else [given or blank.get(name, settings.Dated)()]:
             paths = [source.file] if source.file else presets.find_files(self.study, name)
-            if not paths and (required or given):
+            if not paths and (name in _REQUIRED or given):
                 raise InputError(
                     f"The study has no table of {name}: set `file` under [{name}], or put "
                     f"{presets.file_names(self.study, name)[0]}.csv or .parquet in its `folder`."
@@ -209,6 +209,8 @@ class _Reader:
         wanted = [name for name in tally if labs.name_key(name) in by_name]
         if tally and not wanted:
             log.warning(f"{table.file.path} has none of the study's labs. Its commonest are {some_of(tally)}.")
+        if similar := labs.lookalikes(tally, self.ranges):
+            self._note(f"The tests {some_of(similar)} were not used. To use one, add it to its lab's `names`.")
         only = (table.columns["test"], wanted)
         columns = table.read("patient", "date", "test", "value", optional=("unit",), only=only)
         events, faults = self._placed(table, columns)
@@ -217,6 +219,10 @@ class _Reader:
         written = labs.parse_values(columns["value"])
         value = labs.convert(written, item, columns.get("unit"), self.ranges, str(table.file.path))
         faults |= {"no_value": np.isnan(written), "unusable_value": np.isnan(value)}
+        has_unit = columns["unit"].spread(columns["unit"].values.is_not_null()) if "unit" in columns else False
+        if len(unitless := np.unique(item[~np.isnan(value) & np.logical_not(has_unit)])):
+            units = [f"{lab} in {known.unit}" for i, (lab, known) in enumerate(self.ranges.items()) if i in unitless]
+            self._note(f"Results with no unit in {table.file.path.name} were read as {', '.join(units)}.")
         others = sum(tally.values()) - len(events)
         return self._kept(table, dataclasses.replace(events, item=item, value=value), faults, others)
 
@@ -237,8 +243,12 @@ class _Reader:
         causes = [
             f"{counts[key]:,} {words}" for key, words in CAUSES.items() if key != "other_test" and counts.get(key)
         ]
+        if causes and not counts["used"] and table.file.table in _REQUIRED:
+            raise InputError(f"No row of {table.file.path} can be used: {'; '.join(causes)}. Check its columns.")
         if causes:
             self._note(f"Rows left out of the {counts['rows']:,} in {table.file.path.name}: {'; '.join(causes)}.")
+        if not counts["rows"]:
+            self._note(f"{table.file.path.name} has no rows.")
 
     def _note(self, note: str) -> None:
         log.warning(note)

@@ -52,7 +52,11 @@ def patients_as_of(
     n = len(records)
     everyone = Sample(np.arange(n), np.full(n, day + 1), np.zeros(n, dtype=int))
     matrix = features.feature_matrix(records, everyone, names, window_months=frozen.cohort.window_months)
-    obs = {"reason": _reasons(records, everyone, frozen), "as_of": str(date_of(day))}
+    obs = {
+        "reason": _reasons(records, everyone, frozen),
+        "as_of": str(date_of(day)),
+        "last_visit": _last_visits(records, everyone),
+    }
     return AnnData(
         matrix.astype(np.float32),
         obs=pd.DataFrame(obs, index=records.ids.to_numpy()),
@@ -92,6 +96,14 @@ def _require_tables(records: Records, names: list[str], frozen: Frozen) -> None:
             f"The panel's codes are {' and '.join(sorted(wanted))}, and these diagnoses hold none of that system. "
             "Under [diagnoses], set `code` to a column that does."
         )
+
+
+def _last_visits(records: Records, everyone: Sample) -> pd.Categorical:
+    """Records do not say who has moved away, so users get the date to judge it by."""
+    days, which = np.unique(
+        features.before(records.visits, everyone, records).last_day(len(everyone)), return_inverse=True
+    )
+    return pd.Categorical.from_codes(which, ["" if day == NO_DAY else str(date_of(day)) for day in days])
 
 
 def _reasons(records: Records, everyone: Sample, frozen: Frozen) -> pd.Categorical:

@@ -135,7 +135,7 @@ class PhewasRules(Part, frozen=True, kw_only=True):
     controls_per_case: Annotated[int, Meta(ge=1, le=50)] = 4
     alpha: Share = 0.01
     exact_below: Annotated[float, Meta(ge=0)] = 5
-    max_features: Annotated[int, Meta(ge=1, le=1000)] = 200
+    max_features: Annotated[int, Meta(ge=1, le=500)] = 200
 
 
 class ModelRules(Part, frozen=True, kw_only=True):

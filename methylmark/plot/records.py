@@ -32,7 +32,7 @@ def manhattan(phewas: pd.DataFrame, *, threshold: float | None = None, ax: Axes 
     x = place + 0.9 * ((within.cumcount() + 0.5) / within.transform("size") - 0.5).to_numpy(dtype=float)
     y, significant = -np.log10(table["p"].clip(lower=1e-300).to_numpy()), table["significant"].to_numpy(dtype=bool)
     colors = np.where(significant, CASE_COLOR, np.where(place % 2, PALETTE[5], CONTROL_COLOR)).tolist()
-    ax.scatter(x, y, c=colors or None, s=np.where(significant, 24, 7), linewidths=0)
+    ax.scatter(x, y, c=colors or None, s=np.where(significant, 24, 7), linewidths=0, rasterized=len(x) > 5000)
     top, named = max(y.max(initial=0), -np.log10(threshold or 0.1)), []
     for i in np.flatnonzero(significant)[np.argsort(-y[significant])][:_NAMED]:
         if all(abs(x[i] - x[j]) > 0.08 * len(names) or abs(y[i] - y[j]) > 0.05 * top for j in named):

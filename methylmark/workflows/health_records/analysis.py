@@ -110,7 +110,7 @@ def analyse(records: Records, study: EhrStudy, *, random_state: int = 0, n_jobs:
         counts=records.counts,
         attrition=cohorts.attrition,
         matching=matching,
-        characteristics={
+        described={
             name: cohort_characteristics(table, sample.y, columns=list(table), min_count=study.report.min_count)
             for (name, table), sample in zip(traits.items(), samples, strict=True)
         },
@@ -136,7 +136,8 @@ def _case_weights(cohorts: Cohorts, study: EhrStudy) -> CaseWeights:
         return true / (1 - true) * (1 - seen) / seen if 0 < true < 1 else 1.0
 
     if study.model.prevalence is not None:  # the tables are a sample, so their person-time means nothing
-        return CaseWeights(*[weight(cohorts.development, study.model.prevalence)] * 3)
+        early, later = (weight(side, study.model.prevalence) for side in (cohorts.development, cohorts.validation))
+        return CaseWeights(early, later, later)
     return CaseWeights(
         weight(cohorts.development, cohorts.early_risk), weight(cohorts.validation, cohorts.later_risk), 1
     )
@@ -185,7 +186,10 @@ def _notes(
     unbalanced = matching.balance.index[matching.balance["difference_after"].abs() > _BALANCED]
     outcomes = [codes.spell_listed(code) for code in study.cohort.outcome_codes]
     parents = sorted(set(records.diagnoses.names) & {code.partition(".")[0] for code in outcomes} - set(outcomes))
+    retired = [name for name in associations.index[associations["significant"]] if name.startswith(codes.ICD9)]
     notes = {
+        f"The model has ICD-9 codes ({some_of(retired, 3)}), which no patient first seen after the change to ICD-10 "
+        "can have. Their risks will be too low: move `development_until` later, or recode the diagnoses.": retired,
         f"The records hold {some_of(parents)} with no subcode, which is not among the `outcome_codes`.": parents,
         f"There were too few controls to give every case {study.phewas.controls_per_case}.": (matched == 0).sum()
         < study.phewas.controls_per_case * matching.pool.y.sum(),

@@ -23,7 +23,7 @@ FIRST, SECOND, BASELINE = "Everyone", "No pancreatic history", "Age and sex alon
 
 _DRAWN = 20
 _LIMITS = {"low": "odds_ratio_low", "high": "odds_ratio_high"}
-_SHARED_KEYS = ("case", "control", "n_patients", "protocol", "simulated", "notes", "methylmark")
+_SHARED_KEYS = ("case", "control", "n_patients", "protocol", "simulated", "notes", "methylmark", "versions", "inputs")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -34,7 +34,7 @@ class RecordsStudy(Study):
     counts: pd.DataFrame  # each file's rows: used, and dropped by cause
     attrition: pd.DataFrame
     matching: Matching
-    characteristics: dict[str, pd.DataFrame]
+    described: dict[str, pd.DataFrame]  # the matched, development and validation cohorts
     phewas: pd.DataFrame
     labels: dict[str, str]
     model: RiskModel
@@ -48,6 +48,16 @@ class RecordsStudy(Study):
         """Each validation patient's id, outcome and risk. It is never saved with the result."""
         table = self.evaluation.predictions[["is_case", "score", "call"]]
         return table.assign(sample=self.model.ids.to_numpy())[["sample", *table]]
+
+    @cached_property
+    def characteristics(self) -> pd.DataFrame:
+        """How the cases and controls of each cohort differ."""
+        return pd.concat(self.described, names=["cohort", None]).droplevel(1)
+
+    @cached_property
+    def subgroups(self) -> pd.DataFrame:
+        """The first model's accuracy by sex and age."""
+        return self.model.subgroups
 
     def evaluations(self) -> dict[str, Evaluation]:
         return {name: shown.evaluation for name, shown in self._compared.items()}
@@ -74,7 +84,7 @@ class RecordsStudy(Study):
             "records.tsv": self.counts,
             "attrition.tsv": self._attrition,
             "balance.tsv": self._balance,
-            "characteristics.tsv": pd.concat(self.characteristics, names=["cohort", None]).droplevel(1),
+            "characteristics.tsv": self.characteristics,
             "phewas.tsv": self._phewas,
             "label_flip.tsv": self.label_flips,
         } | {
@@ -171,10 +181,14 @@ class RecordsStudy(Study):
         shown = self._models[name]
         odds, calibration = shown.odds_ratios.rename(index=self.labels), shown.model.calibration
         drawn = odds.dropna(subset="odds_ratio").nsmallest(_DRAWN, "p")
-        source = "the given prevalence" if self.settings.model.prevalence else "the incidence in the earlier years"
+        source = (
+            "the given prevalence, to which the figures below are weighted too."
+            if self.settings.model.prevalence
+            else f"the incidence in the earlier years. In the later cohort its mean is {calibration['predicted']:.2%}, "
+            f"against {calibration['observed']:.2%} seen."
+        )
         return [
-            f"The score is the risk within {self.settings.cohort.control_lead_years:g} years, set to {source}. In the "
-            f"later cohort its mean is {calibration['predicted']:.2%}, against {calibration['observed']:.2%} seen.",
+            f"The score is the risk within {self.settings.cohort.control_lead_years:g} years, set to {source}",
             Table(
                 self._screening(name),
                 "Screening the later cohort, in percent. Enrichment is the PPV over the prevalence. The PPV in horizon "
@@ -225,12 +239,12 @@ class RecordsStudy(Study):
     def _matching_blocks(self) -> list[Block]:
         return [
             Table(self._balance, "Means, and standardised differences. Under 0.1 counts as balanced."),
-            Table(self.characteristics["matched"], "The matched cohort, at its prediction times."),
+            Table(self.described["matched"], "The matched cohort, at its prediction times."),
         ]
 
     def _cohort_blocks(self) -> list[Block]:
         return [
             Table(self._attrition, "Whom each rule removed, and who was left."),
-            *(Table(self.characteristics[name], f"The {name} cohort.") for name in ("development", "validation")),
+            *(Table(self.described[name], f"The {name} cohort.") for name in ("development", "validation")),
             Table(self.counts.loc[:, self.counts.any()], "Each file's rows, and why some were left out."),
         ]

@@ -135,7 +135,7 @@ class RiskModel:
             "baseline": np.round(means * is_age),
             "labels": [features.label(feature, records) for feature in self.features],
             "quantities": np.flatnonzero(is_age).tolist(),
-            "carry": ["as_of"],
+            "carry": ["as_of", "last_visit"],
         }
         settings = frozen_settings(records, self.study.cohort, self.features, clear_only=clear_only)
         scorer = Scorer("events", "events", [Step("reasons", reasons), self.fit.step], self.threshold, settings)

@@ -1,0 +1,119 @@
+"""What the health-record study finds in simulated hospitals: ``python -m benchmarks.accuracy.health_records PART``."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+import click
+import numpy as np
+import pandas as pd
+import polars as pl
+
+import methylmark as mm
+from benchmarks.timing import cli, measure, python
+from methylmark.schema import log
+from methylmark.workflows.health_records.analysis import analyse
+
+PAPER_INCIDENCE = 0.0003  # about the paper's 1,932 cases in the matched comparison of a million patients
+N_CODES = 19_000
+
+
+def simulated(n_patients, seed, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        hospital = mm.simulate.hospital(n_patients, random_state=1000 + seed, **options)
+        return hospital, mm.ehr.read_records(hospital.write(folder, suffix="parquet"))
+
+
+def study_of(records):
+    return analyse(records, mm.ehr.read_study({"model": {"flip_repeats": 0}}), n_jobs=1)
+
+
+def found_codes(phewas):
+    """Labs are left out: A1c and glucose follow the planted diabetes."""
+    return {name for name in phewas.index[phewas["significant"]] if not name.startswith("lab:")}
+
+
+@click.group(help=__doc__)
+def main():
+    log.setLevel(logging.ERROR)
+
+
+@main.command()
+@click.option("--seeds", default=40)
+def null(seeds):
+    """No planted code: false finds with and without matching, and the AUC."""
+    for confounding in (0, 1):
+        rows = []
+        for seed in range(seeds):
+            _, records = simulated(60_000, seed, effect=0, confounding=confounding, incidence=0.002)
+            result = study_of(records)
+            unmatched = mm.ehr.phewas(records, result.matching.pool)
+            rows.append(
+                {
+                    "tests": len(result.phewas),
+                    "any false find": result.phewas["significant"].any(),
+                    "any, unmatched": unmatched["significant"].any(),
+                    "p < 0.01": (result.phewas["p"] < 0.01).mean(),
+                    "auc": result.auc,
+                    "interval holds 0.5": result.auc_ci[0] <= 0.5 <= result.auc_ci[1],
+                }
+            )
+        table = pd.DataFrame(rows).astype(float).agg(["mean", "sem", "sum"])
+        click.echo(f"confounding = {confounding}\n{table.round(4).to_string()}")
+
+
+def onset_risk(records, patients, day):
+    """The three-year risk of onset after a day, from the person-time of some patients."""
+    cancers = records.diagnoses.of(np.char.startswith(records.diagnoses.names, "C25"))
+    onset, last = (days[patients] for days in (cancers.first_day(len(records)), records.visits.last_day(len(records))))
+    horizon = 3 * 365.25
+    followed = np.clip(np.minimum(onset, last) - day, 0, horizon).sum()
+    return -np.expm1(-horizon * np.count_nonzero(onset - day <= horizon) / followed)
+
+
+@main.command()
+@click.option("--seeds", default=5)
+def planted(seeds):
+    """Recovery of the planted codes, and the frozen panel's risks going forward in another hospital."""
+    with tempfile.TemporaryDirectory() as folder:
+        other = mm.simulate.hospital(200_000, incidence=0.0015, random_state=99).write(folder, suffix="parquet")
+        records, day, rows = mm.ehr.read_records(other), np.datetime64("2012-01-01"), []
+        in_care = records.visits.last_day(len(records)) > day.astype(int)
+        for seed in range(seeds):
+            hospital, own = simulated(200_000, seed, n_codes=N_CODES, incidence=0.0015)
+            result = study_of(own)
+            found, row = found_codes(result.phewas), {"matched cases": result.matching.sample.y.sum()}
+            row |= {"planted": len(found & set(hospital.risk_codes)), "others": len(found - set(hospital.risk_codes))}
+            row |= {"auc": result.auc, "age and sex": result.baseline.evaluation.auc}
+            scores = mm.apply(result.panel, other, as_of=str(day))
+            for call in ("case", "control"):
+                patients = np.flatnonzero(in_care & (scores["call"] == call))
+                row[f"{call}: predicted"] = scores["score"].iloc[patients].mean()
+                row[f"{call}: seen"] = onset_risk(records, patients, day.astype(int))
+            rows.append(row)
+    click.echo(pd.DataFrame(rows).round(4).to_string())
+
+
+@main.command()
+@click.argument("sizes", nargs=-1, type=int)
+@click.option("--suffix", default="csv", type=click.Choice(["csv", "parquet"]))
+def scale(sizes, suffix):
+    """The whole command's time and memory, for hospitals of some sizes."""
+    for n in sizes or (100_000, 1_000_000):
+        with tempfile.TemporaryDirectory() as name:
+            folder, options = Path(name), f"n_codes={N_CODES}, incidence={PAPER_INCIDENCE}, random_state=7"
+            measure(python(f"mm.simulate.hospital({n}, {options}).write('.', suffix='{suffix}')"), folder)
+            cost = measure(cli("ehr", "study.toml", "--out", "result"), folder)
+            scoring = measure(cli("apply", "result/panel.json", "study.toml", "--out", "scores.tsv"), folder)
+            scan = pl.scan_csv if suffix == "csv" else pl.scan_parquet
+            n_codes = scan(folder / f"simulated_diagnoses.{suffix}").select(pl.col("code").n_unique()).collect().item()
+            files = {path.stem: pd.read_csv(path, sep="\t") for path in folder.glob("result/*.tsv")}
+            events = files["records"].query("table != 'patients'")["rows"].sum()
+            gigabytes = sum(path.stat().st_size for path in folder.glob("simulated_*")) / 1e9
+            click.echo(f"{n:,} patients, {events:,} events, {n_codes:,} codes, {gigabytes:.2f} GB of {suffix}")
+            click.echo(f"ehr: {cost}\napply: {scoring}\n{files['attrition'].tail(5).to_string()}")
+            click.echo(f"{files['phewas'].head(14).to_string()}\n{files['balance'].to_string()}")
+
+
+if __name__ == "__main__":
+    main()
