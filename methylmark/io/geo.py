@@ -10,7 +10,7 @@ from methylmark.io.atomic import PathLike
 from methylmark.io.text import MISSING, open_text, split_line
 from methylmark.schema import InputError
 
-_KEY = re.compile(r'(?i)"?!(series|sample)_\w+"?([\t;,]?)')
+_KEY = re.compile(r'(?i)[" ]*!(series|sample)_\w+[" ]*([\t;,]?)')
 _FIELDS = ("geo_accession", "title", "source_name", "description", "molecule", "platform_id", "supplementary_file")
 
 

@@ -12,6 +12,7 @@ from methylmark.io.downloads import download
 from methylmark.io.tables import find_column, name_key, parse_cells
 from methylmark.io.text import MISSING, Layout, head_lines, line_blocks, sniff, sniff_section
 from methylmark.io.workbooks import as_text_file
+from methylmark.schema import InputError
 
 # SeSAMe's manifests as pylluminator-data (MIT) repackages them, at one commit.
 ADDRESS = (
@@ -48,7 +49,15 @@ class Manifest:
 
     def numbers(self, *names: str) -> pl.Series | None:
         column = self.column(*names)
-        return None if column is None else column.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
+        if column is None:
+            return None
+        numbers = column.str.replace(r",(\d*[eE])", ".$1").cast(pl.Float64, strict=False)
+        whole = numbers.cast(pl.Int64, strict=False)
+        if len(bad := column.filter(column.is_not_null() & (whole != numbers).fill_null(True))):
+            raise InputError(
+                f"{self.path}: {bad[0][:60]!r} in {find_column(self.header, names)!r} is not a whole number."
+            )
+        return whole
 
     @property
     def probes(self) -> pl.Series:
@@ -78,7 +87,8 @@ def read_manifest(path: PathLike) -> Manifest:
         layout = sniff_section(text_file, lines, "Assay") or sniff(text_file, lines)
         body = b"".join(line_blocks(text_file, skip=layout.skip, size=1 << 24))
     body, _, controls = body.partition(b"[Controls]")
-    cells = parse_cells(body.rstrip(b'"'), layout, where=path).filter(~pl.all_horizontal(pl.all().is_null()))
+    cells = parse_cells(body.rstrip(b'"'), layout, where=path)
+    cells = cells.filter(pl.any_horizontal(pl.all().str.contains(r"\S")))
     manifest = Manifest(Path(path), layout.header, cells, _controls(controls, layout) if controls else None)
     if find_column(layout.header, ["illumina_id"]):  # a row for each bead
         return Manifest(Path(path), layout.header, cells.filter(manifest.probes.is_first_distinct()), None)

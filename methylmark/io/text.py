@@ -24,11 +24,14 @@ from methylmark.schema import InputError
 
 MISSING = ("", "NA", "na", "N/A", "n/a", "NaN", "nan", "NAN", "null", "NULL", "Null", "#N/A", "#NA", "<NA>", ".", "-")
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+TOTAL = re.compile(r"(?i)(grand )?totals?|sum|mean|average")  # the name of a spreadsheet's last row
 MAX_LINE_BYTES = 64 << 20
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
+_THOUSAND_POINTS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?")
+_DIGITS = re.compile(r"[-+]?\d[\d,]*\.\d+(\.\d{3})*(,\d+)?")
 _HEAD_LINES, _HEAD_BYTES = 200, 1 << 18
 _BGZF_START, _BGZF_END = b"\x1f\x8b\x08\x04", b"BC\x02\x00\x1b\x00\x03\x00" + bytes(8)
 
@@ -169,6 +172,12 @@ def _has_decimal_commas(cells: list[str], separator: str, path: PathLike) -> boo
         raise InputError(
             f"{path}: the comma in {with_comma[0]!r} could mark decimals or thousands. "
             "Save the file with decimal points and no thousands separator."
+        )
+    with_point = [cell for cell in cells if "." in cell and _DIGITS.fullmatch(cell)] if separator == ";" else []
+    if len(with_point) >= (1 if with_comma else 5) and all(map(_THOUSAND_POINTS.fullmatch, with_point)):
+        raise InputError(
+            f"{path}: the point in {with_point[0]!r} could mark decimals or thousands. "
+            "Save the file with tabs, decimal points and no thousands separator."
         )
     return bool(with_comma)
 

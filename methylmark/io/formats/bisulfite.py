@@ -105,7 +105,7 @@ def _folded(sample: _Sample, cpgs: np.ndarray, targets: Targets | None) -> Calls
     calls: Calls | None = sample.calls
     if sample.layout.origin is None:
         keys = sample.calls.keys
-        own = replace(targets, other_sites=keys[:0]).rows.hold(keys) if targets else np.ones(len(keys), bool)
+        own = replace(targets, other_sites=keys[:0]).rows.contains(keys) if targets else np.ones(len(keys), bool)
         calls = settle_origin(sample.calls.take(own), cpgs)
     if calls is None:
         raise InputError(
@@ -121,7 +121,7 @@ def _assemble(
     keys = sorted_union([sample.calls.keys[sample.calls.covered] for sample in samples])
     names = pd.Index([], dtype=object)
     if targets:
-        others = keys[targets.spans.hold(keys) & (find(keys, np.sort(targets.sites)) < 0)]
+        others = keys[targets.spans.contains(keys) & (find(keys, np.sort(targets.sites)) < 0)]
         names, keys = targets.names, np.r_[targets.sites, contigs.in_genome_order(others)]
     else:
         keys = contigs.in_genome_order(keys)

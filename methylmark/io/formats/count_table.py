@@ -18,7 +18,7 @@ _PAIR = re.compile(r"(0|[1-9]\d*),([1-9]\d*)")
 
 def accepts(source: Source) -> bool:
     """Decimal commas look the same, but never keep the first number at or below the second, and often above 1."""
-    if not source.layout.decimal_comma or source.layout.separator == ",":
+    if not source.layout.decimal_comma:
         return False
     rows = source.first_rows(source.layout)
     pairs = [_PAIR.fullmatch(cell) for cells in rows for cell in cells[1:200] if cell not in (*MISSING, "0,0")]
@@ -32,15 +32,18 @@ def read(source: Source, reading: Reading) -> AnnData:
     from methylmark.io.numeric import BLOCK_BYTES, NumericParser
     from methylmark.io.sequencing.matrices import count_matrix
 
-    samples, separator = source.layout.header[1:], source.layout.separator.encode()
+    names, separator = source.layout.header[1:], source.layout.separator.encode()
+    samples = [name for name in names if name]
     require_unique(samples, what="sample id", where=source)
-    layout = replace(source.layout, decimal_comma=False, header=["id", *np.repeat(samples, 2).tolist()])
+    layout = replace(source.layout, decimal_comma=False, header=["id", *np.repeat(names, 2).tolist()])
     missing = re.compile(rb"(?m)%b(NA|NaN|\.)?(?=%b|\r?$)" % (re.escape(separator), re.escape(separator)))
     blocks = (
-        missing.sub(separator + b"0,0", block).replace(b",", separator)
+        missing.sub(separator + b"NA,NA", block.replace(b'"', b"")).replace(b",", separator)
         for block in line_blocks(source.path, skip=layout.skip, size=BLOCK_BYTES)
     )
-    (ids,), values = NumericParser(layout, [0], range(1, len(layout.header)), source).parse(blocks)
+    columns = [i for i, name in enumerate(layout.header) if i and name]
+    (ids,), values = NumericParser(layout, [0], columns, source).parse(blocks)
+    values = np.nan_to_num(values, copy=False, posinf=-1)
     methylated, depth = values[:, ::2].T.copy(), values[:, 1::2].T
     var = loci_of_ids([str(name) for name in ids], reading, source)
     if var is None or not ((methylated >= 0) & (methylated <= depth)).all():

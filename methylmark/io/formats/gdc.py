@@ -12,7 +12,7 @@ from methylmark.io.matrices.grid import text_grid
 from methylmark.io.reading import Reading, Source
 from methylmark.io.stacking import stack
 from methylmark.io.tables import find_column
-from methylmark.io.text import MISSING, NUMBER, Layout, split_line
+from methylmark.io.text import Layout, split_line
 from methylmark.parallel import thread_map
 from methylmark.schema import InputError
 
@@ -59,16 +59,25 @@ def _by_columns(source: Source, patterns: tuple[str, str]) -> Layout:
 
 def _one_sample(source: Source) -> tuple[Layout, str | None] | None:
     """The layout with every column but the ids and the values named as annotation, and any scale that it implies."""
-    first = next((i for i, line in enumerate(source.lines[:10]) if is_feature(line.lstrip('"'))), None)
-    if first is not None and first == next(i for i, line in enumerate(source.lines) if re.search(r"\w", line)):
-        for separator in "\t;, ":
-            cells = split_line(source.lines[first][:200], separator)
-            if len(cells) == 2 and (NUMBER.fullmatch(cells[1]) or cells[1] in MISSING):
-                commas = separator != "," and any("," in line for line in source.lines)
-                return Layout(separator, commas, ["ID_REF", "value"], first), None
+    if layout := _without_header(source):
+        return layout, None
     header = source.layout.header
     for ids, values, scale in _COLUMNS:
         column = find_column(header[:30], [values])
         if column and find_column(header[:1], [ids]) and header.count(column) == 1:
             return replace(source.layout, header=["value" if name == column else "ID_REF" for name in header]), scale
+    return None
+
+
+def _without_header(source: Source) -> Layout | None:
+    """An id and a value in each row, with at most a title that an empty row sets apart."""
+    lines = ["", *source.lines[:12]]
+    first = next((i for i, line in enumerate(lines) if is_feature(line.lstrip('" '))), 0)
+    if not first or re.search(r"\w", lines[first - 1]):
+        return None
+    for separator in "\t;, ":
+        cells = split_line(lines[first][:200], separator)
+        if len(cells) > 1 and not any(cells[2:]) and not is_feature(cells[1]):
+            commas = separator != "," and any("," in line for line in source.lines[first - 1 :])
+            return Layout(separator, commas, ["ID_REF", "value", *cells[2:]], first - 1)
     return None

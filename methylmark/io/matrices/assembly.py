@@ -1,5 +1,6 @@
 """From a grid to AnnData."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,13 +10,13 @@ from anndata import AnnData
 from methylmark import schema
 from methylmark.io.feature_ids import are_features, are_positions, is_feature
 from methylmark.io.matrices import columns as roles
-from methylmark.io.matrices.grid import Grid
+from methylmark.io.matrices.grid import Grid, Loaded
 from methylmark.io.matrices.orientation import samples_in_rows
 from methylmark.io.reading import Reading
 from methylmark.io.samples import require_unique
 from methylmark.io.scale import settle_scale
 from methylmark.io.tables import find_column, infer_numbers
-from methylmark.io.text import MISSING, NUMBER
+from methylmark.io.text import MISSING, NUMBER, TOTAL
 from methylmark.schema import InputError, add_note, some_of
 
 SIGNAL_OFFSET = 100  # Illumina's, which keeps the betas of dim probes steady
@@ -27,13 +28,25 @@ def read_grid(grid: Grid, reading: Reading, *, sample: str = "") -> AnnData:
         raise InputError(f"{grid.where} has one column. A matrix needs feature ids, then a column per sample.")
     if not grid.rows:
         raise InputError(f"{grid.where} has a header but no values.")
-    if is_feature(grid.header[0]) and all(NUMBER.fullmatch(name) or name in MISSING for name in grid.header[1:]):
+    numbers = all(NUMBER.fullmatch(name) or name in MISSING for name in grid.header[1:])
+    if is_feature(grid.header[0]) and (numbers or are_features(grid.cells(0))):
         raise InputError(f"{grid.where} has no header. Add a first row that names its samples.")
     ids = roles.id_column(grid)
     places = [] if are_features(grid.cells(ids)) else _position_columns(grid)
     if not places and samples_in_rows(grid, ids, reading):
-        return _from_rows(grid, ids, reading)
-    return _from_columns(grid, places or [ids], reading, sample)
+        return _from_rows(_without_totals(grid), ids, reading)
+    return _from_columns(_without_totals(grid), places or [ids], reading, sample)
+
+
+def _without_totals(grid: Grid) -> Grid:
+    def load(texts: Sequence[int], numbers: Sequence[int]) -> Loaded:
+        labels, values = grid.load(texts, numbers)
+        if len(values) < 2 or not TOTAL.fullmatch(str(labels[0][-1])):
+            return labels, values
+        schema.log.warning(f"Left out the last row of {grid.where}, {labels[0][-1]!r}.")
+        return [column[:-1] for column in labels], values[:-1]
+
+    return replace(grid, load=load)
 
 
 def from_values(
@@ -115,7 +128,10 @@ def _placed(grid: Grid, keys: list[int], texts: list[list[str | None]], reading:
 
     chrom, start, *end = (np.array(column, dtype=object) for column in texts)
     named = find_column([grid.header[keys[1]]], roles.POSITION_NAMES) is not None
-    var = loci(chrom, start, end[0] if end else None, reading, grid.where, one_based=named)
+    strand = find_column(grid.header[:8], ["strand"])
+    minus = strand is not None and any(row[grid.header.index(strand) :][:1] in (["-"], ["R"]) for row in grid.rows)
+    folded = np.full(len(chrom), not minus)
+    var = loci(chrom, start, end[0] if end else None, reading, grid.where, one_based=named, folded=folded)
     return pd.DataFrame(index=[f"{c}:{s}-{e}" for c, s, e in zip(*texts, strict=True)]) if var is None else var
 
 

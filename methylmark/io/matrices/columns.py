@@ -4,9 +4,10 @@ import re
 from dataclasses import dataclass
 
 from methylmark.io.detection import DETECTION
-from methylmark.io.feature_ids import are_features
+from methylmark.io.feature_ids import are_features, is_feature
 from methylmark.io.matrices.grid import Grid
 from methylmark.io.samples import require_unique
+from methylmark.io.sheets import ID_COLUMNS
 from methylmark.io.tables import find_column, name_key
 from methylmark.schema import InputError, some_of
 
@@ -50,17 +51,32 @@ class SampleColumns:
 
 def id_column(grid: Grid) -> int:
     """The column that names the rows, past any leftover row numbers."""
-    if grid.header.count("ID_REF") == 1:
-        return grid.header.index("ID_REF")
+    if named := [i for i, name in enumerate(grid.header) if name in ("ID_REF", "TargetID")]:
+        return named[0]
     first = range(min(len(grid.header), 12))
     last = len(grid.header) - 1  # where pandas stores its index in Parquet
     known = next((i for i in [*first, last] if are_features(grid.cells(i))), None)
     if known is not None:
         return known
+    if are_features(grid.header):
+        return _sample_id_column(grid)
     if grid.header[last] == "__index_level_0__":
         return last
     numbered = _INDEX.fullmatch(grid.header[0]) and all(cell.isdecimal() for cell in grid.cells(0))
     return int(bool(numbered and last and (grid.is_text(1) or find_column(grid.header[1:2], FEATURE_ID_NAMES))))
+
+
+def _sample_id_column(grid: Grid) -> int:
+    """Beside a column for each feature: the one named like ``sample``, else the first that is not row numbers."""
+    edges = sorted({*range(len(grid.header))[:50], *range(len(grid.header))[-50:]})
+    others = [i for i in edges if not is_feature(grid.header[i])]
+    if not others:
+        raise InputError(f"{grid.where} has a column for each feature, and none that names the samples. Add one.")
+    named = find_column([grid.header[i] for i in others], [*ID_COLUMNS, "__index_level_0__"])
+    if named:
+        return grid.header.index(named)
+    numbered = _INDEX.fullmatch(grid.header[others[0]]) and all(map(str.isdecimal, grid.cells(others[0])))
+    return others[1] if numbered and others[1:2] == [1] and grid.is_text(1) else others[0]
 
 
 def sample_columns(grid: Grid, taken: list[int]) -> SampleColumns:

@@ -7,7 +7,7 @@ from methylmark.io.feature_ids import POSITION_ID
 from methylmark.io.reading import Reading
 from methylmark.io.sequencing.loci import MAX_POSITION, Contigs
 from methylmark.io.sequencing.matrices import describe_loci
-from methylmark.schema import InputError
+from methylmark.schema import InputError, log
 
 
 def loci_of_ids(ids: list[str], reading: Reading, where: object) -> pd.DataFrame | None:
@@ -30,7 +30,7 @@ def loci(
     where: object,
     *,
     one_based: bool,
-    folded: np.ndarray | None = None,
+    folded: np.ndarray,
 ) -> pd.DataFrame | None:
     """The ``var`` of CpGs given as text; None for wider regions. `one_based` is what a start alone would be."""
     starts = _whole_numbers(start, where)
@@ -49,9 +49,11 @@ def loci(
         raise InputError(f"{where} has rows with no chromosome, or with position 0 where they are 1-based.")
     contigs = Contigs()
     keys = contigs.keys(pd.Series(chrom), pd.Series(positions))
-    return describe_loci(
-        *contigs.split(keys), folded=np.ones(len(keys), bool) if folded is None else folded, genome=reading.genome
-    )
+    if folded.all() and (np.diff(np.sort(keys)) == 1).any():  # whole CpGs cannot be one base apart
+        folded = ~folded
+    if not folded.all():
+        log.warning(f"{where} has a row for each strand of a CpG. They stay apart, as single cytosines.")
+    return describe_loci(*contigs.split(keys), folded=folded, genome=reading.genome)
 
 
 def _whole_numbers(cells: np.ndarray, where: object) -> np.ndarray:

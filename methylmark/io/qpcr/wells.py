@@ -61,6 +61,8 @@ def read_wells(source: Source) -> pd.DataFrame:
             "ct": _cycles(column(*_CT), source),
         }
     ).dropna(subset=["sample", "target"])
+    for name in ("sample", "target"):  # replicates typed in another letter case are still replicates
+        wells[name] = wells.groupby(wells[name].astype(str).str.casefold())[name].transform("first")
     if wells.empty:
         raise InputError(f"{source} has no wells with a sample and a target.")
     return wells.assign(percent=_percentages(wells["sample"], column("percent_methylated", "methylation", "standard")))

@@ -7,8 +7,9 @@ import numpy as np
 from methylmark.io.reading import Source
 from methylmark.io.reference import is_two_bit, open_reference
 from methylmark.io.sequencing.layouts import detect
-from methylmark.io.sequencing.loci import Contigs, Intervals, sorted_union
+from methylmark.io.sequencing.loci import Contigs, sorted_union
 from methylmark.io.sequencing.rows import read_rows
+from methylmark.io.spans import Spans
 from methylmark.schema import InputError
 
 _WINDOW = 1 << 20
@@ -22,7 +23,7 @@ def forward_cs(reference: Path, keys: np.ndarray, contigs: Contigs, *, check: bo
         cpgs = _from_sequence(reference, keys, contigs)
     else:
         cpgs = _from_report(source, keys, contigs)
-    share = Intervals.merge(cpgs, cpgs + 2).hold(keys).mean() if len(keys) >= 20 else 1
+    share = Spans.of(cpgs, cpgs + 2).contains(keys).mean() if len(keys) >= 20 else 1
     if check and share < 0.5:
         raise InputError(
             f"Only {share:.0%} of the positions read lie on a CpG of {reference}. "
@@ -46,5 +47,5 @@ def _from_report(source: Source, keys: np.ndarray, contigs: Contigs) -> np.ndarr
     layout = detect(source)
     if layout is None or not (layout.merged or "strand" in layout.columns):
         raise InputError(f"{source} cannot place CpGs. Give a FASTA or 2bit genome, or a Bismark CpG report.")
-    calls, minus = read_rows(source.path, layout, contigs, Intervals.merge(keys - 1, keys + 2))
+    calls, minus = read_rows(source.path, layout, contigs, Spans.of(keys - 1, keys + 2))
     return sorted_union([(calls.keys - minus)[calls.placed]])

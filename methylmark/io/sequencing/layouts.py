@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, replace
 
 from methylmark.io.reading import Source
-from methylmark.io.text import NUMBER
+from methylmark.io.tables import find_column
+from methylmark.io.text import NUMBER, split_line
 from methylmark.schema import InputError
 
 _CHROMOSOME = re.compile(r"(?i)chr.*|\d{1,2}|[XY]|MT?")
@@ -36,27 +37,66 @@ def detect(source: Source) -> CytosineLayout | None:
     """The layout of a per-cytosine file, past any title or header and R's row names; None for other files."""
     lines = [line[:2000] for line in source.lines]
     track = " ".join(line for line in lines[:5] if line.lstrip('"').lower().startswith("track")).lower()
-    for separator in ("\t", ";", ",", " "):
+    for separator in "\t;, ":
         rows = [_cells(line, separator) for line in lines]
-        for offset in (0, 1):
-            start = next((i for i, cells in enumerate(rows[:30]) if _shape(cells[offset:])), None)
-            if start is None:
-                continue
-            above = [cells for cells in rows[:start] if sum(map(bool, cells)) >= 4 and "track" not in cells[0].lower()]
-            body = [cells[offset:] for cells in rows[start:] if any(cells)]
-            header = above[-1] if above and len(above[-1]) >= len(body[0]) else []
-            if layout := _describe(body, header, track, source):
-                columns = {name: place + offset for name, place in layout.columns.items()}
-                commas = any(_DECIMAL_COMMA.search(cells[p]) for cells in body for p in _percent_places(layout, cells))
-                width = len(rows[start])
-                return replace(
-                    layout, columns=columns, separator=separator, skip=start, width=width, decimal_comma=commas
-                )
+        if found := _by_names(rows) or _by_shape(rows, track, source):
+            body = rows[found.skip :]
+            commas = any(_DECIMAL_COMMA.search(cells[p]) for cells in body for p in _percent_places(found, cells))
+            return replace(found, separator=separator, decimal_comma=commas)
     if "methylation levels" in track and sum(bool(line.strip()) for line in lines) == 1:  # a sample with no reads
         return CytosineLayout("MethylDackel", _COVERAGE, 0, skip=len(lines), width=6)
+    if "bedgraph" in track or source.suffix == ".cov":
+        raise InputError(
+            f"The rows of {source} are not single CpGs: a chromosome, a start, an end and a value, then any counts. "
+            "Numbers must have no thousands separator."
+        )
     return None
 
 
+def _by_names(rows: list[list[str]]) -> CytosineLayout | None:
+    """Tables whose header names their counts, in any order."""
+    for at, header in enumerate(rows[:30]):
+        for name, wanted in _NAMED.items() if 4 <= len(header) <= 12 else ():
+            found = {role: find_column(header, [column]) for role, column in wanted.items()}
+            columns = {role: header.index(column) for role, column in found.items() if column}
+            if len(columns) == len(wanted):
+                width = next((len(cells) for cells in rows[at + 1 :] if any(cells)), len(header))
+                shift = int(width == len(header) + 1)  # R's row names
+                places = {role: place + shift for role, place in columns.items()}
+                return CytosineLayout(name, places, 1, skip=at + 1, width=len(header) + shift)
+    return None
+
+
+def _by_shape(rows: list[list[str]], track: str, source: Source) -> CytosineLayout | None:
+    for offset in (0, 1):
+        first = next((i for i, cells in enumerate(rows[:30]) if _shape(cells[offset:])), None)
+        if first is None:
+            continue
+        # A faulty first row is no title: it must reach the parser, which names it.
+        start = next(i for i, cells in enumerate(rows) if i == first or _has_position(cells[offset:]))
+        above = [cells for cells in rows[:start] if sum(map(bool, cells)) >= 4 and "track" not in cells[0].lower()]
+        body = [cells[offset:] for cells in rows[first:] if any(cells)]
+        header = above[-1] if above and len(above[-1]) >= len(body[0]) else []
+        if layout := _describe(body, header, track, source):
+            columns = {name: place + offset for name, place in layout.columns.items()}
+            return replace(layout, columns=columns, skip=start, width=len(rows[first]))
+    return None
+
+
+def _has_position(cells: list[str]) -> bool:
+    return sum(map(bool, cells)) >= 3 and (cells[2] in ("+", "-") or any(map(str.isdecimal, cells[1:3])))
+
+
+_NAMED = {
+    "methylKit": {"chrom": "chr", "pos": "base", "strand": "strand", "depth": "coverage", "percent": "freqC"},
+    "methylKit counts": {
+        "chrom": "chr",
+        "pos": "start",
+        "strand": "strand",
+        "methylated": "numCs",
+        "unmethylated": "numTs",
+    },
+}
 _COVERAGE = {"chrom": 0, "pos": 1, "methylated": 4, "unmethylated": 5}
 _SHAPES = {
     "report": CytosineLayout(
@@ -73,7 +113,7 @@ _SHAPES = {
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    return [cell.strip().strip('"') for cell in line.split(None if separator == " " else separator)]
+    return split_line(" ".join(line.split()) if separator == " " else line, separator)
 
 
 def _shape(cells: list[str]) -> str | None:

@@ -10,14 +10,16 @@ import polars as pl
 
 from methylmark.genome import chromosome_name
 from methylmark.io.sequencing.layouts import CytosineLayout
-from methylmark.io.sequencing.loci import MAX_POSITION, Contigs, Intervals
-from methylmark.io.text import line_blocks
+from methylmark.io.sequencing.loci import MAX_POSITION, Contigs
+from methylmark.io.spans import Spans
+from methylmark.io.text import TOTAL, line_blocks
 from methylmark.schema import InputError
 
 MAX_ROWS = 200_000_000  # kept from one file; a human genome has 59 million CpG cytosines
 
 _BLOCK_BYTES = 4 << 20
 _MAX_FETCHES = 3000  # past this, streaming the file is as fast
+_GAP = 1000  # sites this near share a fetch
 _MAX_NEEDLES = 100
 _TEXT = ("chrom", "strand", "context", "code")
 
@@ -39,9 +41,7 @@ class Calls:
         return (self.methylated != 0) | (self.unmethylated != 0)
 
 
-def read_rows(
-    path: Path, layout: CytosineLayout, contigs: Contigs, wanted: Intervals | None
-) -> tuple[Calls, np.ndarray]:
+def read_rows(path: Path, layout: CytosineLayout, contigs: Contigs, wanted: Spans | None) -> tuple[Calls, np.ndarray]:
     """The CpG rows within `wanted`, each at its own cytosine, and which of them are on the minus strand."""
     if wanted is None:
         blocks = line_blocks(path, skip=layout.skip, size=_BLOCK_BYTES)
@@ -74,7 +74,7 @@ def _parse(block: bytes, layout: CytosineLayout, path: Path) -> pl.DataFrame:
     except pl.exceptions.PolarsError:
         frame = _parse_leniently(block, layout, path)
     if any(column.has_nulls() for column in frame):
-        frame = frame.filter(~pl.all_horizontal(pl.all().is_null()))
+        frame = frame.filter(~pl.all_horizontal(pl.all().cast(pl.String).str.strip_chars().fill_null("") == ""))
         if "depth" in frame.columns:  # the percentage of no reads is missing
             frame = frame.filter(pl.col("depth").ne_missing(0))
         broken = frame.filter(pl.any_horizontal(pl.exclude("value").is_null()))
@@ -110,7 +110,7 @@ def _parse_leniently(block: bytes, layout: CytosineLayout, path: Path) -> pl.Dat
 
 
 def _columns(
-    frame: pl.DataFrame, layout: CytosineLayout, contigs: Contigs, wanted: Intervals | None, path: Path
+    frame: pl.DataFrame, layout: CytosineLayout, contigs: Contigs, wanted: Spans | None, path: Path
 ) -> list[np.ndarray]:
     """The fields of `Calls` for the CpG rows that are wanted, then the minus-strand mask."""
     origin = layout.origin or 0
@@ -118,11 +118,13 @@ def _columns(
     if outside.height:
         raise _bad_row(outside, path, f"has a position that is impossible in {layout.name}")
     runs = frame["chrom"].rle().struct.unnest()
+    if any(TOTAL.fullmatch(name) for name in runs["value"].unique()):
+        raise InputError(f"{path} has a row of totals. Remove it.")
     first_keys = {name: contigs.first_key(name) for name in runs["value"].unique(maintain_order=True)}
     keys = np.repeat(runs["value"].replace_strict(first_keys, return_dtype=pl.Int64).to_numpy(), runs["len"].to_numpy())
     keys = keys.astype(np.int64) + frame["pos"].to_numpy().astype(np.int64) - origin
     frame = frame.with_columns(key=keys)
-    frame = _counts(_cpg_rows(frame if wanted is None else frame.filter(wanted.hold(keys))), path)
+    frame = _counts(_cpg_rows(frame if wanted is None else frame.filter(wanted.contains(keys))), path)
     strand = pl.col("strand").str.strip_chars().str.to_lowercase() if "strand" in frame.columns else pl.lit("")
     frame = frame.with_columns(
         minus=strand.is_in(["-", "r"]), placed=strand.is_in(["+", "f", "-", "r"]) | pl.lit(layout.merged)
@@ -170,7 +172,7 @@ def _require_distinct(keys: np.ndarray, contigs: Contigs, layout: CytosineLayout
         )
 
 
-def _promising_blocks(path: Path, layout: CytosineLayout, contigs: Contigs, wanted: Intervals) -> Iterator[bytes]:
+def _promising_blocks(path: Path, layout: CytosineLayout, contigs: Contigs, wanted: Spans) -> Iterator[bytes]:
     """The blocks that could hold a wanted row, found by text search, which is ten times faster than parsing."""
     needles = _needles(layout, contigs, wanted)
     skipped = None
@@ -182,9 +184,9 @@ def _promising_blocks(path: Path, layout: CytosineLayout, contigs: Contigs, want
         yield skipped  # the last block shows whether the file is cut off
 
 
-def _needles(layout: CytosineLayout, contigs: Contigs, wanted: Intervals) -> list[str]:
+def _needles(layout: CytosineLayout, contigs: Contigs, wanted: Spans) -> list[str]:
     """Text of which any wanted row holds one: the leading digits of its position, or a way of hiding them."""
-    if len(wanted) > _MAX_NEEDLES or (wanted.ends - wanted.starts).sum() > 1000 * _MAX_NEEDLES:
+    if len(wanted.starts) > _MAX_NEEDLES or (wanted.ends - wanted.starts).sum() > 1000 * _MAX_NEEDLES:
         return []
     needles = {"e+", "E+", '"', " "}
     for chrom, start, length in zip(*contigs.split(wanted.starts), wanted.ends - wanted.starts, strict=True):
@@ -197,27 +199,27 @@ def _lacks(block: bytes, needles: list[str]) -> bool:
     return not pl.Series([block.decode(errors="replace")]).str.contains_any(needles)[0]
 
 
-def _usable_index(path: Path, wanted: Intervals) -> Path | None:
+def _usable_index(path: Path, wanted: Spans) -> Path | None:
     """The file's index, unless it is older than the file, when it may point at other rows."""
     for index in (path.with_name(path.name + suffix) for suffix in (".tbi", ".csi")):
         fresh = index.exists() and int(index.stat().st_mtime) >= int(path.stat().st_mtime)
-        if fresh and len(wanted) <= _MAX_FETCHES and importlib.util.find_spec("pysam"):
+        if fresh and len(wanted.starts) <= _MAX_FETCHES and importlib.util.find_spec("pysam"):
             return index
     return None
 
 
-def _fetch(path: Path, index: Path, contigs: Contigs, wanted: Intervals) -> Iterator[bytes]:
+def _fetch(path: Path, index: Path, contigs: Contigs, wanted: Spans) -> Iterator[bytes]:
     from pysam.libctabix import TabixFile
 
     # The index may have been built for either origin, so fetch a little more, in windows that share no row.
-    windows = Intervals.merge(wanted.starts, wanted.ends, gap=1000)
+    windows = Spans.of(wanted.starts, wanted.ends + _GAP)
     rows: list[str] = []
     try:
         with TabixFile(str(path), index=str(index), encoding="utf-8") as table:
             spelt = {chromosome_name(name): name for name in table.contigs}
             for chrom, start, length in zip(*contigs.split(windows.starts), windows.ends - windows.starts, strict=True):
                 if chrom in spelt:
-                    rows.extend(table.fetch(spelt[chrom], max(int(start) - 2, 0), int(start + length) + 2))
+                    rows.extend(table.fetch(spelt[chrom], max(int(start) - 2, 0), int(start + length) - _GAP + 2))
     except (OSError, ValueError) as error:
         raise InputError(
             f"{path} or its index is damaged ({error}). Index it again, or remove {index.name}."

@@ -9,7 +9,8 @@ from methylmark import schema
 from methylmark.genome import BUILDS
 from methylmark.io.annotation import load_annotation
 from methylmark.io.reading import Reading
-from methylmark.io.sequencing.loci import LONE_SUFFIX, Contigs, Intervals, find
+from methylmark.io.sequencing.loci import LONE_SUFFIX, Contigs, find
+from methylmark.io.spans import Spans
 from methylmark.schema import InputError
 
 _NO_SPANS = pd.DataFrame({"chrom": [], "start": [], "end": []})
@@ -21,7 +22,7 @@ class Targets:
 
     names: pd.Index
     sites: np.ndarray
-    spans: Intervals
+    spans: Spans
     other_sites: np.ndarray  # the sites on the other build, which a file of that build would cover instead
 
     @classmethod
@@ -40,7 +41,7 @@ class Targets:
         if sites.empty and spans.empty:
             what = "annotation" if reading.panel is None else "panel"
             raise InputError(f"The {what} has no positions on {genome}, so it cannot meet sequencing on that build.")
-        merged = Intervals.merge(*(contigs.keys(spans["chrom"], spans[edge]) for edge in ("start", "end")))
+        merged = Spans.of(*(contigs.keys(spans["chrom"], spans[edge]) for edge in ("start", "end")))
         keys, other_keys = (contigs.keys(table["chrom"], table["pos"]) for table in (sites, other))
         return cls(sites.index.astype(object), keys, merged, other_keys)
 
@@ -50,10 +51,10 @@ class Targets:
         return np.sort(self.sites[[not name.endswith(LONE_SUFFIX) for name in self.names]])
 
     @property
-    def rows(self) -> Intervals:
+    def rows(self) -> Spans:
         """Where their rows can be: a minus-strand row is one base to the right."""
         sites = np.concatenate([self.sites, self.other_sites])
-        return Intervals.merge(np.r_[sites, self.spans.starts], np.r_[sites + 2, self.spans.ends + 1])
+        return Spans.of(np.r_[sites, self.spans.starts], np.r_[sites + 2, self.spans.ends + 1])
 
     def covered(self, keys: np.ndarray) -> tuple[int, int]:
         """How many of the sites have a row among unfolded `keys`: on the stated build, and on the other."""
