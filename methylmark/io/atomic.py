@@ -18,7 +18,7 @@ PathLike = str | os.PathLike[str]
 # Lists the files of the result in a folder, so that the next result removes those that it does not replace.
 _RESULT_LIST = ".methylmark-files"
 # A demo's inputs, and data that took long to make. Later results are made from them, so they never go stale.
-_DATA = re.compile(r"input/.*|.*\.h5ad")
+_DATA = re.compile(r"input/.*|.*\.(h5ad|toml)")
 
 
 @contextlib.contextmanager
@@ -36,7 +36,7 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 def atomic_folder(path: PathLike) -> Iterator[Path]:
     """Yield a scratch folder, and move its files into `path` if the block finishes.
 
-    They take the place of the result that was there. Data (``input/`` and ``.h5ad`` files) are never removed, nor
+    They take the place of the result that was there. Data (``input/``, ``.h5ad``, ``.toml``) are never removed, nor
     are files that methylmark did not write or that were edited since.
     """
     target = Path(path)

@@ -63,7 +63,11 @@ def _aligned_bases(reads: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, np.nda
         offset += read.query_length
     numbers, places, positions, lengths = np.array(blocks, dtype=np.int64).reshape(-1, 4).T
     before, steps = lengths.cumsum() - lengths, np.arange(lengths.sum())
-    return numbers.repeat(lengths), (places - before).repeat(lengths) + steps, (positions - before).repeat(lengths) + steps
+    return (
+        numbers.repeat(lengths),
+        (places - before).repeat(lengths) + steps,
+        (positions - before).repeat(lengths) + steps,
+    )
 
 
 def _is_bottom_strand(read: Any) -> bool:

@@ -20,7 +20,7 @@ from methylmark.io.file_ids import ids_of_files
 from methylmark.io.read_calls import calls_matrix, is_converted
 from methylmark.io.reading import Sites
 from methylmark.io.reference import open_reference
-from methylmark.io.sequencing.loci import Intervals
+from methylmark.io.spans import Spans
 from methylmark.schema import InputError, some_of
 
 MIN_MAPQ = 10  # as MethylDackel
@@ -48,14 +48,16 @@ def read_alignments(
     with sam.open_alignments(path, bases=False) as header:
         contigs = {name: header.get_tid(own) for name, own in sam.contigs(header).items()}
         spelling, found = header.references, sam.build_of(dict(zip(header.references, header.lengths, strict=True)))
+        simulated = sam.SIMULATED_COMMENT in str(header.header)
     build = build_name(genome) if genome else found
     if build is None:
         raise InputError(f"The header of {path} does not show its build. Pass --genome hg19 or hg38.")
     sites, wanted = panel.sites(build), _wanted(panel, build, contigs, path)
     obs = pd.DataFrame({"file": Path(path).name}, index=pd.Index(ids_of_files([Path(path)], None), name="sample"))
+    obs["build_in_header"] = found is not None
     if found not in (None, build):
         obs["reason"] = f"it is aligned to {found}, not {build}; pass --genome {found}"
-        wanted = Intervals(wanted.starts[:0], wanted.ends[:0])
+        wanted = Spans(wanted.edges[:0])
     with contextlib.ExitStack() as stack:
         only = [spelling[tid] for tid in np.unique(wanted.starts >> 32)]
         alignments = stack.enter_context(sam.open_alignments(path, reference, only=only))
@@ -65,25 +67,27 @@ def read_alignments(
     calls["chrom"] = pd.Categorical(calls["chrom"]).rename_categories(names)
     calls.insert(0, "sample", pd.Categorical.from_codes(np.zeros(len(calls), np.int8), obs.index))
     data = calls_matrix(calls, sites, obs=obs.assign(**quality), genome=build)
-    data.uns[schema.SOURCES] = [str(path)]
+    data.uns |= {schema.SOURCES: [str(path)]} | ({schema.SIMULATED: True} if simulated else {})
     return data
 
 
-def _wanted(panel: Sites, build: str, contigs: dict[str, int], path: PathLike) -> Intervals:
+def _wanted(panel: Sites, build: str, contigs: dict[str, int], path: PathLike) -> Spans:
     """The panel's places as keys: the chromosome's number in the header, then the position."""
     sites, spans = panel.sites(build), panel.spans(build)
     places = [(chrom, at, at + 1) for chrom, at in zip(sites["chrom"], sites["pos"], strict=True)]
     places += zip(spans["chrom"], spans["start"], spans["end"], strict=True)
     if not places:
         raise InputError(f"The panel has no positions on {build}, so it cannot meet reads on that build.")
-    keys = [(contigs[chrom] << 32 | start, contigs[chrom] << 32 | end) for chrom, start, end in places if chrom in contigs]
+    keys = [
+        (contigs[chrom] << 32 | start, contigs[chrom] << 32 | end) for chrom, start, end in places if chrom in contigs
+    ]
     if not keys:
         needed = some_of(sorted({chrom for chrom, *_ in places}), 3)
         raise InputError(f"{path} is aligned to {some_of(contigs, 3)}, but the panel lies on {needed}.")
-    return Intervals.merge(*np.array(keys, dtype=np.int64).T)
+    return Spans.of(*np.array(keys, dtype=np.int64).T)
 
 
-def _reads_in(alignments: Any, wanted: Intervals) -> Iterator[Any]:
+def _reads_in(alignments: Any, wanted: Spans) -> Iterator[Any]:
     """The usable reads that touch `wanted`. A minus-strand C lies one base past its CpG's position."""
     starts, ends = wanted.starts.tolist(), (wanted.ends + 1).tolist()
     for read in _candidates(alignments, wanted):
@@ -95,11 +99,19 @@ def _reads_in(alignments: Any, wanted: Intervals) -> Iterator[Any]:
             yield read
 
 
-def _candidates(alignments: Any, wanted: Intervals) -> Iterator[Any]:
-    if not len(wanted):
+def _candidates(alignments: Any, wanted: Spans) -> Iterator[Any]:
+    if not len(wanted.edges):
         return iter(())
-    near = Intervals.merge(wanted.starts, wanted.ends + 1, gap=_FETCH_GAP)
-    ranges = list(zip(*(x.tolist() for x in (near.starts >> 32, near.starts & 0xFFFFFFFF, near.ends & 0xFFFFFFFF)), strict=True))
+    near = Spans.of(wanted.starts, wanted.ends + _FETCH_GAP)
+    ranges = list(
+        zip(
+            *(
+                x.tolist()
+                for x in (near.starts >> 32, near.starts & 0xFFFFFFFF, (near.ends - _FETCH_GAP + 1) & 0xFFFFFFFF)
+            ),
+            strict=True,
+        )
+    )
     if alignments.has_index():
         return itertools.chain.from_iterable(alignments.fetch(tid=tid, start=a, stop=b) for tid, a, b in ranges)
     if len(ranges) <= _FILTER_RANGES:  # htslib then skips the other reads itself, and lets other threads run
@@ -109,7 +121,7 @@ def _candidates(alignments: Any, wanted: Intervals) -> Iterator[Any]:
 
 
 def _call_fragments(
-    reads: Iterator[Any], wanted: Intervals, reference: Any, path: PathLike
+    reads: Iterator[Any], wanted: Spans, reference: Any, path: PathLike
 ) -> tuple[pd.DataFrame, dict[str, float]]:
     """A row for each CpG of each fragment, and the sample's conversion."""
     fragment_of: dict[str, int] = {}
@@ -117,7 +129,7 @@ def _call_fragments(
     by_read = [np.empty((3, 0), np.int64)]
     while batch := list(itertools.islice(reads, _READS_AT_ONCE)):
         if (len(parts) - 1) * _READS_AT_ONCE >= MAX_READS:
-            raise InputError(f"{path} has over {MAX_READS:,} reads in the panel, which is past the limit. Subsample it.")
+            raise InputError(f"{path} has over {MAX_READS:,} reads in the panel, past the limit. Subsample it.")
         fragments = np.array([fragment_of.setdefault(_fragment_name(read), len(fragment_of)) for read in batch])
         found = call_bases(batch, reference, where=path)
         parts.append(_within(found, batch, fragments, wanted))
@@ -149,11 +161,16 @@ def _fragment_name(read: Any) -> str:
 
 
 def _within(
-    found: BaseCalls, batch: list[Any], fragments: np.ndarray, wanted: Intervals
+    found: BaseCalls, batch: list[Any], fragments: np.ndarray, wanted: Spans
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The calls in the panel: fragment, key, state and rank. Of two bases of one quality, the first mate's wins."""
     chroms, is_first = np.array([(read.reference_id, not read.flag & sam.SECOND) for read in batch]).T
     keys = (chroms[found.read] << 32) + found.position
-    inside = wanted.hold(keys)
+    inside = wanted.contains(keys)
     read = found.read[inside]
-    return fragments[read], keys[inside], found.methylated[inside], 2 * found.quality[inside].astype(int) + is_first[read]
+    return (
+        fragments[read],
+        keys[inside],
+        found.methylated[inside],
+        2 * found.quality[inside].astype(int) + is_first[read],
+    )

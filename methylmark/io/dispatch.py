@@ -204,7 +204,9 @@ def _finish(parts: list[_Part], given: list[Path], reading: Reading) -> AnnData:
     from methylmark.io.averaging import average_probes, average_replicates
 
     data = stack([part.data for part in parts], [part.file for part in parts])
-    data.uns[schema.SOURCES] = data.uns.get(schema.SOURCES) or [str(path) for path in given]
+    beside = (reading.samples, reading.annotation, reading.probe_map, reading.assay)
+    sources = [*(data.uns.get(schema.SOURCES) or given), *(f for f in beside if isinstance(f, str | os.PathLike))]
+    data.uns[schema.SOURCES] = list(dict.fromkeys(map(str, sources)))
     data.uns.setdefault(schema.KIND, "array")
     changed = {name: getattr(reading, name) for name in _MEASURING if getattr(reading, name) != getattr(Reading, name)}
     if changed:

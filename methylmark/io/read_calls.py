@@ -31,11 +31,16 @@ def calls_matrix(calls: pd.DataFrame, sites: pd.DataFrame, *, obs: pd.DataFrame,
     site_of_call, covered = pd.factorize(called)
     others = np.setdiff1d(covered, named)
     keys = np.r_[named, others]
-    cells = (_codes(calls["sample"], obs.index) * (len(covered) + 1) + site_of_call) * 2 + calls["methylated"].to_numpy(int)
+    cells = (_codes(calls["sample"], obs.index) * (len(covered) + 1) + site_of_call) * 2 + calls["methylated"].to_numpy(
+        int
+    )
     counts = np.bincount(cells, minlength=len(obs) * (len(covered) + 1) * 2).reshape(len(obs), -1, 2)
     unmethylated, methylated = np.moveaxis(counts[:, pd.Index(covered).get_indexer(keys)].astype(np.float32), 2, 0)
     ids = [*sites.index, *(f"{chroms[key >> 32]}:{(key & 0xFFFFFFFF) + 1}" for key in others.tolist())]
-    place = {schema.chrom_key(genome): pd.Categorical(chroms[keys >> 32]), schema.position_key(genome): keys & 0xFFFFFFFF}
+    place = {
+        schema.chrom_key(genome): pd.Categorical(chroms[keys >> 32]),
+        schema.position_key(genome): keys & 0xFFFFFFFF,
+    }
     betas = methylated / np.where(methylated + unmethylated > 0, methylated + unmethylated, np.float32("nan"))
     uns = {schema.KIND: "reads", schema.MODALITY: "methylation", schema.SCALE: "beta", schema.GENOME: genome}
     return AnnData(
@@ -65,7 +70,9 @@ def conversion_faults(obs: pd.DataFrame, method: str) -> list[str]:
     conversion, dropped = (obs[name] if name in obs else np.full(len(obs), np.nan) for name in CONVERSION_COLUMNS)
     if method == "reads":
         return [f"conversion failed in {x:.0%} of the reads" if x > _MOST_UNCONVERTED else "" for x in dropped]
-    return [f"conversion was only {x:.1%}, too poor to score by counts" if x < _LEAST_CONVERSION else "" for x in conversion]
+    return [
+        f"conversion was only {x:.1%}, too poor to score by counts" if x < _LEAST_CONVERSION else "" for x in conversion
+    ]
 
 
 def _codes(names: pd.Series, known: pd.Index) -> np.ndarray:

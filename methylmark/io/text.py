@@ -31,7 +31,7 @@ _SEPARATORS = ("\t", ";", ",", "|", " ")
 _COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
 _THOUSAND_POINTS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?")
-_DIGITS = re.compile(r"[-+]?\d[\d,]*\.\d+(\.\d{3})*(,\d+)?")
+_POINT_NUMBER = re.compile(r"[-+]?\d[\d,]*\.\d+(\.\d{3})*(,\d+)?")
 _HEAD_LINES, _HEAD_BYTES = 200, 1 << 18
 _BGZF_START, _BGZF_END = b"\x1f\x8b\x08\x04", b"BC\x02\x00\x1b\x00\x03\x00" + bytes(8)
 
@@ -168,18 +168,22 @@ def _choose_separator(lines: list[str]) -> tuple[str, int]:
 
 def _has_decimal_commas(cells: list[str], separator: str, path: PathLike) -> bool:
     with_comma = [cell for cell in cells if "," in cell and _COMMA_NUMBER.fullmatch(cell)]
-    if with_comma and separator != ";" and all(_THOUSANDS.fullmatch(cell) for cell in with_comma):
-        raise InputError(
-            f"{path}: the comma in {with_comma[0]!r} could mark decimals or thousands. "
-            "Save the file with decimal points and no thousands separator."
-        )
-    with_point = [cell for cell in cells if "." in cell and _DIGITS.fullmatch(cell)] if separator == ";" else []
-    if len(with_point) >= (1 if with_comma else 5) and all(map(_THOUSAND_POINTS.fullmatch, with_point)):
-        raise InputError(
-            f"{path}: the point in {with_point[0]!r} could mark decimals or thousands. "
-            "Save the file with tabs, decimal points and no thousands separator."
-        )
+    with_point = [cell for cell in cells if "." in cell and _POINT_NUMBER.fullmatch(cell)]
+    if with_comma and separator != ";" and all(map(_THOUSANDS.fullmatch, with_comma)):
+        if with_point:
+            return False
+        raise _ambiguous("comma", with_comma[0], path)
+    european = with_comma or (separator == ";" and len(with_point) >= 5)
+    if european and with_point and all(map(_THOUSAND_POINTS.fullmatch, with_point)):
+        raise _ambiguous("point", with_point[0], path)
     return bool(with_comma)
+
+
+def _ambiguous(mark: str, cell: str, path: PathLike) -> InputError:
+    return InputError(
+        f"{path}: the {mark} in {cell!r} could mark decimals or thousands. "
+        "Save the file with tabs, decimal points and no thousands separator."
+    )
 
 
 @contextlib.contextmanager

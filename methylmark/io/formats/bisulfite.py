@@ -60,6 +60,8 @@ def read_together(sources: list[Source], reading: Reading) -> AnnData:
         for i, sample in enumerate(samples):
             samples[i] = replace(sample, calls=_folded(sample, cpgs, targets))
     data = _assemble(samples, ids, targets, contigs, reading)
+    if any("(simulated)" in line for source in sources for line in source.lines[:1]):
+        data.uns[schema.SIMULATED] = True
     if (lone := int((~data.var["folded"]).sum())) and targets is None:
         schema.add_note(
             data,

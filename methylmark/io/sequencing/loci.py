@@ -1,8 +1,7 @@
-"""Genome positions as sortable integer keys, and the set of them that a read is limited to."""
+"""Genome positions as sortable integer keys."""
 
 import re
 import threading
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -40,27 +39,6 @@ class Contigs:
         names = sorted(self._codes, key=lambda name: (not re.fullmatch(r"chr\d+", name), len(name), name))
         edges = np.searchsorted(keys, np.arange(len(self._codes) + 1) << _POSITION_BITS)
         return np.concatenate([keys[:0], *(keys[edges[self._codes[n]] : edges[self._codes[n] + 1]] for n in names)])
-
-
-@dataclass(frozen=True)
-class Intervals:
-    """Disjoint, sorted, half-open ranges of keys."""
-
-    starts: np.ndarray
-    ends: np.ndarray
-
-    @classmethod
-    def merge(cls, starts: np.ndarray, ends: np.ndarray, *, gap: int = 0) -> "Intervals":
-        order = np.argsort(starts)
-        starts, reach = starts[order], np.maximum.accumulate(ends[order])
-        opens = np.r_[True, starts[1:] > reach[:-1] + gap][: len(starts)]
-        return cls(starts[opens], reach[np.roll(opens, -1)])
-
-    def __len__(self) -> int:
-        return len(self.starts)
-
-    def hold(self, keys: np.ndarray) -> np.ndarray:
-        return keys < np.r_[-1, self.ends][np.searchsorted(self.starts, keys, side="right")]
 
 
 def find(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
