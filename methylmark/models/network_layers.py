@@ -28,6 +28,8 @@ def build(shape: tuple[int, ...], n_outputs: int, settings: Settings, pool: int)
     if len(shape) > 1:
         patch, filters, second = settings["patch"] // pool, settings["filters"], settings["second_filters"]
         modules += block(nn.Conv2d(width, filters, patch, stride=patch), nn.BatchNorm2d, filters)
+        with torch.no_grad():  # each filter starts flat, as a sum of counts: from noise, a small cohort learns little
+            modules[0].weight[:] = modules[0].weight[:, :, :1, :1].clone()
         modules += block(nn.Conv2d(filters, second, settings["kernel"]), nn.BatchNorm2d, second)
         modules.append(nn.Flatten())
         width = second * int(np.prod([side // patch - settings["kernel"] + 1 for side in shape[1:]]))

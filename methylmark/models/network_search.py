@@ -33,9 +33,9 @@ DENSE: Space = _TRAINING | {
     "batch_size": [128, 64],
 }
 CONVOLUTIONAL: Space = _TRAINING | {
-    "filters": [8, 16, 32],
+    "filters": [16, 8, 32],
     "patch": [25, 10, 5],
-    "second_filters": [4, 1],
+    "second_filters": [8, 4, 1],
     "kernel": [1, 3],
     "units": [32, 16, 64],
     "dropout": Range(0.2, 0.0, 0.5),

@@ -82,7 +82,7 @@ def vplot_images(images: dict[str, np.ndarray], *, value_name: str = "", figure:
     scale = {"vmin": 0, "vmax": max(np.quantile(image, 0.995) for image in shown.values()) or 1, "cmap": SEQUENTIAL}
     extent = (-REACH, REACH, LENGTHS[0], LENGTHS[-1] + 1)
     for ax, (name, image) in zip(grid.flat, shown.items(), strict=False):
-        drawn = ax.imshow(image, origin="lower", aspect="auto", extent=extent, **scale)
+        drawn = ax.imshow(image, origin="lower", aspect="auto", extent=extent, interpolation="none", **scale)
         ax.set_title(short(name), fontsize="medium")
     for ax in grid.flat[len(shown) :]:
         ax.set_visible(False)

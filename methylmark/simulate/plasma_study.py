@@ -13,7 +13,7 @@ from methylmark.simulate.tissue_references import atac_study, tumor_mutations
 
 HEALTHY = "healthy"
 
-_FRACTIONS = {"I": (0.1, 0.2), "II": (0.2, 0.3), "III": (0.3, 0.45), "IV": (0.45, 0.6)}
+_FRACTIONS = {"I": (0.02, 0.1), "II": (0.1, 0.2), "III": (0.2, 0.4), "IV": (0.4, 0.6)}
 
 
 class PlasmaStudy(NamedTuple):
@@ -32,7 +32,7 @@ class PlasmaStudy(NamedTuple):
 
 
 def write_plasma_study(
-    folder: PathLike, *, n_healthy: int = 48, n_per_type: int = 24, depth: float = 5, random_state: int = 0
+    folder: PathLike, *, n_healthy: int = 60, n_per_type: int = 24, depth: float = 5, random_state: int = 0
 ) -> PlasmaStudy:
     """Write plasma reads of healthy people and of three cancers from two centres, and the references' inputs."""
     folder, world, rng = Path(folder), make_world(random_state=random_state), np.random.default_rng(random_state)

@@ -21,6 +21,7 @@ class Explanation:
     """What raised the log-odds of cancer, or of its own type, in each sample that a network got right."""
 
     groups: pd.Series  # each explained sample's: the controls' label, or its cancer's type
+    folds: np.ndarray
     profiles: pd.DataFrame  # samples x features; of V-plots, the means at each length and then at each distance
     images: dict[str, np.ndarray] = field(default_factory=dict)  # by group: tissues x lengths x positions, the mean
     sizes: dict[str, np.ndarray] = field(default_factory=dict)  # by group: lengths x positions, the mean size
@@ -62,8 +63,9 @@ class Explanation:
         return table.assign(own_tissue=table["group"].str.casefold() == table["tissue"].str.casefold())
 
     def for_heatmap(self) -> pd.DataFrame:
-        """The profiles' features that vary most."""
-        return self.profiles if self.images else self.profiles[self.profiles.std().nlargest(_HEATMAP_FEATURES).index]
+        """The features that vary most, less their fold's mean. Otherwise samples cluster by the network they met."""
+        centred = self.profiles - self.profiles.groupby(self.folds).transform("mean")
+        return centred if self.images else centred[centred.std().nlargest(_HEATMAP_FEATURES).index]
 
 
 def explain(
@@ -85,9 +87,9 @@ def explain(
     axes = [*(f"length {length}" for length in LENGTHS), *(f"distance {distance:g}" for distance in DISTANCES)]
     names = axes if source.features is None else source.features.index
     images, sizes = ({g: total / (labels == g).sum() for g, total in sorted(kept.items())} for kept in sums.values())
-    return Explanation(
-        labels, pd.DataFrame(np.array([profiles[r] for r in rows]), labels.index, names), images, sizes, tissues
-    )
+    fold_of = {row: fold for fold, (_, test) in enumerate(task.splits) for row in test}
+    table = pd.DataFrame(np.array([profiles[row] for row in rows]), labels.index, names)
+    return Explanation(labels, np.array([fold_of[row] for row in rows]), table, images, sizes, tissues)
 
 
 def _attributions(

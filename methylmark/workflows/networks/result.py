@@ -1,6 +1,6 @@
 """The result of training the networks to detect cancer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -8,8 +8,7 @@ import pandas as pd
 
 from methylmark import plot
 from methylmark.evaluate.evaluation import Evaluation
-from methylmark.evaluate.screening import sensitivity_at_specificity
-from methylmark.evaluate.subgroups import by_subgroup
+from methylmark.evaluate.screening import count_patients, sensitivity_at_specificity
 from methylmark.panel.frozen import Panel
 from methylmark.report.blocks import Block, Figure, Table
 from methylmark.report.page import Section
@@ -39,17 +38,17 @@ class NetworkStudy(Study):
     @cached_property
     def sensitivities(self) -> pd.DataFrame:
         """Each model's sensitivity at 95, 98 and 99% specificity: for all the cases, and by stage and type."""
-        parts = []
+        cohort, parts = self.evaluation.cohort, {}
+        members = {("all", "all"): cohort.samples[cohort.y == 1]}
+        for by, groups in self.groups.items():
+            members |= {(by, name): own.index for name, own in groups.groupby(groups, observed=True)}
         for model, evaluation in self.models.items():
-            overall = sensitivity_at_specificity(evaluation, SPECIFICITIES)[_SENSITIVITY]
-            for target in SPECIFICITIES:
-                tables = {
-                    "all": overall.loc[[target]].set_axis(["all"]).assign(n_cases=evaluation.cohort.case_patients)
-                }
-                tables |= {by: by_subgroup(evaluation, own, specificity=target) for by, own in self.groups.items()}
-                table = pd.concat(tables, names=["by", "group"])[["n_cases", *_SENSITIVITY]]
-                parts.append(table.reset_index().assign(model=model, specificity=target))
-        return pd.concat(parts, ignore_index=True)[["model", "specificity", "by", "group", "n_cases", *_SENSITIVITY]]
+            scored = evaluation.predictions
+            for group, cases in members.items():
+                chosen = scored[(scored["is_case"] == 0) | scored["sample"].isin(cases)]
+                table = sensitivity_at_specificity(replace(evaluation, predictions=chosen), SPECIFICITIES)
+                parts[model, *group, count_patients(chosen)[0]] = table[_SENSITIVITY].rename_axis("specificity")
+        return pd.concat(parts, names=["model", "by", "group", "n_cases"]).reset_index()
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -124,8 +123,8 @@ class NetworkStudy(Study):
             for target, rows in own.groupby("specificity")
         ]
         caption = (
-            "The panel's sensitivity at three specificities, with 95% intervals. The first row's also allow for where "
-            "other controls would have put the threshold; a lower limit of 0 there means too few controls to place it."
+            "The panel's sensitivity at three specificities, with 95% intervals. They also allow for where "
+            "other controls would have put the threshold; a lower limit of 0 means too few controls to place it."
         )
         blocks: list[Block] = [Table(pd.concat(columns, axis=1), caption)]
         for by in self.groups:

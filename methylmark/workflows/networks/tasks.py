@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from methylmark.evaluate.characteristics import as_categories
 from methylmark.evaluate.cohort import Cohort
 from methylmark.evaluate.evaluation import Evaluation, Fold, evaluate_folds
 from methylmark.evaluate.metrics import choose_threshold
@@ -76,23 +77,21 @@ def stratified_splits(strata: np.ndarray, patients: np.ndarray, n_folds: int, n_
 
 
 def cancer_types(data: AnnData, labels: pd.Series, patients: np.ndarray, least: int) -> tuple[list[str], np.ndarray]:
-    """The types that `least` patients have, and each sample's: -1 for a rarer type or none. Letter case is ignored."""
+    """The types that `least` patients have, and each sample's: -1 for a rarer type or none."""
     if least < FEWEST_PATIENTS:
         raise InputError(f"--min-per-type must be {FEWEST_PATIENTS} or more, to leave some in each part of each fold.")
-    names = spelt_alike(labels)
-    counts = pd.Series(patients).groupby(names.to_numpy()).nunique()
+    counts = pd.Series(patients).groupby(labels.to_numpy()).nunique()
     types = sorted(counts.index[counts >= least])
     if len(counts) > max(len(types), 1):
         rare = some_of(counts.index[counts < least])
         add_note(data, f"The models of origin do not know, and never name, types with under {least} patients: {rare}.")
-    return types, pd.Index(types, dtype=object).get_indexer(names)
+    return types, pd.Index(types, dtype=object).get_indexer(labels)
 
 
-def spelt_alike(labels: pd.Series) -> pd.Series:
-    """Labels as text, each in the first spelling of its letters. Missing ones stay missing."""
-    names = labels.astype(object).map(lambda label: str(label).strip(), na_action="ignore").astype(object)
-    first = {str(name).casefold(): name for name in reversed(names.dropna().unique()) if name}
-    return names.map(lambda name: first.get(name.casefold()), na_action="ignore").astype(object)
+def as_text(labels: pd.Series) -> pd.Series:
+    """Labels as text, with one spelling for each. Missing and empty ones are missing."""
+    names = as_categories(labels).astype(object)
+    return names.where(names != "")
 
 
 def averaged(scores: list[list[Scores]]) -> list[Scores]:

@@ -8,10 +8,12 @@ import pandas as pd
 from anndata import AnnData
 
 from methylmark import schema
+from methylmark.evaluate.characteristics import as_categories
 from methylmark.evaluate.cohort import Cohort, Labels, define_cohort
 from methylmark.evaluate.evaluation import Evaluation
 from methylmark.evaluate.metrics import choose_threshold
 from methylmark.evaluate.splits import require_patients
+from methylmark.evaluate.subgroups import MAX_SUBGROUPS
 from methylmark.io.atomic import PathLike
 from methylmark.panel.frozen import Panel
 from methylmark.workflows.networks import checks
@@ -22,7 +24,7 @@ from methylmark.workflows.networks.origin import Origin
 from methylmark.workflows.networks.planning import make_plan, provenance
 from methylmark.workflows.networks.references import sheet_column, tumor_fractions
 from methylmark.workflows.networks.result import NetworkStudy
-from methylmark.workflows.networks.tasks import FEWEST_PATIENTS, Task, cancer_types, spelt_alike, stratified_splits
+from methylmark.workflows.networks.tasks import FEWEST_PATIENTS, Task, as_text, cancer_types, stratified_splits
 from methylmark.workflows.training import passing_samples
 
 _DETECTED_AT = 0.98
@@ -64,9 +66,8 @@ def train(
     data = data[members.rows].copy()
     plan = make_plan(data, **settings)
     types = sheet_column(data, origin, "cancer_type")
-    types = spelt_alike(sheet_column(data, label) if types is None else types).where(members.y == 1)
-    groups = {"stage": sheet_column(data, stage, "stage"), "type": types}
-    groups = {by: own[members.y == 1] for by, own in groups.items() if own is not None}
+    types = as_text(sheet_column(data, label) if types is None else types).where(members.y == 1)
+    groups = _case_groups({"stage": sheet_column(data, stage, "stage"), "type": types}, members)
     cohorts, fractions = sheet_column(data, cohort, "cohort"), tumor_fractions(data, tumor_fraction)
     detecting, locating = _tasks(plan, members, types)
 
@@ -80,7 +81,7 @@ def train(
     located = locating and Origin.of(plan, locating, _detected(evaluation))
     transfer = pd.DataFrame()
     if cohorts is not None:
-        transfer = checks.transfer(data, spelt_alike(cohorts), plan.inputs, detecting, plan.effort, measure)
+        transfer = checks.transfer(data, as_text(cohorts), plan.inputs, detecting, plan.effort, measure)
     panel = partial(_panel, plan, members, found, located, specificity)
     return NetworkStudy(
         title="Networks for cancer in plasma",
@@ -92,11 +93,19 @@ def train(
         detection=found,
         tissue_of_origin=located,
         single_panels={name: panel([name], models[name]) for name in plan.inputs if len(plan.inputs) > 1},
-        groups={by: own for by, own in groups.items() if own.nunique() > 1},
+        groups=groups,
         tumor_fractions=fractions,
         transfer=transfer,
         sheet=data.obs.loc[:, data.obs.columns.str.casefold().isin(_CONFOUNDERS)],
     )
+
+
+def _case_groups(columns: dict[str, pd.Series | None], members: Cohort) -> dict[str, pd.Series]:
+    groups = {by: as_categories(own[members.y == 1]) for by, own in columns.items() if own is not None}
+    for own in groups.values():
+        if own.nunique() > MAX_SUBGROUPS:
+            raise schema.InputError(f"{own.name!r} has {own.nunique():,} groups; the limit is {MAX_SUBGROUPS}.")
+    return {by: own for by, own in groups.items() if own.nunique() > 1}
 
 
 def _tasks(plan: Plan, members: Cohort, types: pd.Series) -> tuple[Task, Task | None]:

@@ -13,7 +13,7 @@ from methylmark.workflows.networks.freezing import freeze, origin_step
 from methylmark.workflows.networks.inputs import usable_samples
 from methylmark.workflows.networks.origin import Origin, OriginStudy
 from methylmark.workflows.networks.planning import make_plan, provenance
-from methylmark.workflows.networks.tasks import Task, cancer_types, spelt_alike, stratified_splits
+from methylmark.workflows.networks.tasks import Task, as_text, cancer_types, stratified_splits
 from methylmark.workflows.training import listed, passing_samples
 
 
@@ -32,7 +32,7 @@ def train(
     The `settings` are those of `methylmark.workflows.networks.planning.make_plan`.
     """
     data = usable_samples(passing_samples(data, keep_failed))
-    labels = spelt_alike(data.obs[find_name(label, data.obs.columns, what="sample sheet column")])
+    labels = as_text(data.obs[find_name(label, data.obs.columns, what="sample sheet column")])
     known = list(labels.dropna().unique())
     wanted, unwanted = ([find_name(str(n), known, what="label") for n in listed(names)] for names in (case, control))
     chosen = (labels.isin(wanted or known) & ~labels.isin(unwanted)).to_numpy()
