@@ -3,6 +3,7 @@ from .expression import expression_cohort as expression_cohort
 from .health_records import hospital as hospital
 from .idat import write_idats as write_idats
 from .plasma import plasma_cohort as plasma_cohort
+from .plasma_study import write_plasma_study as write_plasma_study
 from .tissue import tissue_cohort as tissue_cohort
 from .tissue import write_cohort as write_cohort
 from .wgs import toy_genome as toy_genome
