@@ -5,3 +5,4 @@ from .moderated import ModeratedT as ModeratedT
 from .moderated import moderated_t as moderated_t
 from .scales import beta_to_m as beta_to_m
 from .scales import m_to_beta as m_to_beta
+from .tmm import tmm_factors as tmm_factors
