@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from methylmark.cli import options
+from methylmark.cli import options, reading_options
+from methylmark.schema import MODALITIES
 
 # A missing file is one failure of a batch, so it is not checked here.
 files = click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
@@ -13,18 +14,19 @@ reading = options.combined(
     options.samples,
     options.genome,
     options.specimen,
-    options.modality,
+    click.option(
+        "--modality",
+        multiple=True,
+        type=click.Choice(MODALITIES, case_sensitive=False),
+        help="Where the file does not say. For a multi-omic panel, repeat it for each file.",
+    ),
     options.scale,
     options.reference,
-    click.option(
-        "--coordinates", type=click.Choice(["0-based", "1-based"]), help="Where a count file could be either."
-    ),
-    click.option(
-        "--orientation",
-        type=click.Choice(["samples-in-columns", "samples-in-rows"]),
-        help="Where a matrix could be either.",
-    ),
-    click.option("--assay", type=options.EXISTING_FILE, help="For qPCR: the table of targets and their CpGs."),
+    options.annotation,
+    reading_options.coordinates,
+    reading_options.orientation,
+    reading_options.assay,
+    reading_options.measuring,
     options.jobs,
 )
 other_workflows = options.combined(
@@ -34,6 +36,20 @@ other_workflows = options.combined(
     ),
 )
 svm = options.combined(
-    click.option("--svm", "svm", flag_value="paper", help="Also fit the paper's SVM, with its settings."),
-    click.option("--tuned-svm", "svm", flag_value="tuned", help="Also fit it, tuned within each training set."),
+    click.option("--svm", "svm", flag_value="paper", default=None, help="Also fit the paper's SVM, with its settings."),
+    click.option("--tuned-svm", "svm", flag_value="tuned", default=None, help="Or fit it tuned in each training set."),
 )
+plasma_specificity = click.option(
+    "--specificity",
+    type=click.FloatRange(0.5, 1, max_open=True),
+    default=0.95,
+    help="The share of controls that should lie below the threshold.",
+)
+
+
+def require_apart(panel: str, out: Path) -> None:
+    """Refuse, before any work, a result folder that holds the panel: the new result would replace it."""
+    if Path(panel).is_file() and Path(panel).resolve().is_relative_to(out.resolve()):
+        raise click.UsageError(
+            f"--out {out} holds the panel {panel}, which the results would replace. Name another folder."
+        )

@@ -13,7 +13,7 @@ TUMOR_SD = 0.5  # tumours differ widely about a discovered marker's mean
 def with_plasma_scorers(panel: Panel, background: pd.DataFrame) -> Panel:
     """The panel with uncalibrated scorers of plasma, from the betas (samples x features) of blood or plasma.
 
-    Markers that the background lacks are not used. With none left, the panel comes back as it is.
+    Markers that the background lacks are not used. Plasma scorers that the panel has already are kept.
     """
     probes = [marker.id for marker in panel.markers if marker.modality == "methylation" and marker.id in background]
     means = {probe: round(float(mean), 5) for probe, mean in background[probes].mean().dropna().items()}
@@ -21,4 +21,5 @@ def with_plasma_scorers(panel: Panel, background: pd.DataFrame) -> Panel:
         return panel
     loci = lay_out(panel.markers, panel.regions, background=means)
     plasma = uncalibrated_scorers(PlasmaModel(loci, TUMOR_SD) if loci else None, panel.markers, means)
-    return panel.replace(scorers=[*(scorer for scorer in panel.scorers if scorer.specimen != "plasma"), *plasma])
+    had = {scorer.kind for scorer in panel.scorers if scorer.specimen == "plasma" and scorer.calibrated is not None}
+    return panel.replace(scorers=[*panel.scorers, *(scorer for scorer in plasma if scorer.kind not in had)])

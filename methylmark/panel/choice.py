@@ -5,7 +5,7 @@ from typing import Protocol
 from anndata import AnnData
 
 from methylmark import schema
-from methylmark.panel.forms import same_layout, table_form
+from methylmark.panel.forms import EXPRESSION, same_layout, table_form
 from methylmark.panel.parts import Marker, Scorer
 from methylmark.schema import InputError, find_name
 
@@ -31,6 +31,9 @@ class Scoring(Protocol):
 def choose_scorer(panel: Scoring, data: AnnData, *, specimen: str | None = None, method: str | None = None) -> Scorer:
     """The first scorer for the data's kind, specimen and form, or the one named `method`."""
     kind, form = data.uns.get(schema.KIND, "array"), table_form(data, panel.markers)
+    if form and form.startswith(EXPRESSION):
+        _require_same_platform(panel, form)
+        form = None
     stated = specimen or data.uns.get(schema.SPECIMEN)
     specimen = find_name(stated, schema.SPECIMENS, what="specimen") if stated else _implied_specimen(panel, kind, form)
     suitable = suitable_scorers(panel, kind, specimen)
@@ -77,6 +80,14 @@ def _implied_specimen(panel: Scoring, kind: str, form: str | None) -> str | None
         f"A table of {form} shows neither its depth nor its specimen{unlike * (not alike)}. "
         "Pass --specimen tissue or --specimen plasma."
     )
+
+
+def _require_same_platform(panel: Scoring, form: str) -> None:
+    if (trained := {scorer.form for scorer in panel.scorers} - {None}) and form not in trained:
+        raise InputError(
+            f"Panel {panel.name!r} was trained on {trained.pop()}, and these data are {form}. Expression does not "
+            "carry over between platforms: fit the panel's markers anew with `methylmark refit`."
+        )
 
 
 def _is_tissue_methylation(panel: Scoring) -> bool:

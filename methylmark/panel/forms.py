@@ -1,4 +1,6 @@
-"""The form of a methylation table. Tables show neither depth nor specimen, so a fit holds for one form alone."""
+"""The form of a table. Tables show neither depth nor specimen, so a fit holds for one form alone."""
+
+from typing import Any
 
 import numpy as np
 from anndata import AnnData
@@ -8,6 +10,8 @@ from methylmark.panel.parts import Marker
 from methylmark.preprocess.scales import model_values
 
 TABLE_KINDS = ("array", "qpcr")
+EXPRESSION = "expression"  # starts the form of a table without methylation
+READER_SETTINGS = {"normalization": str, "max_detection_p": float}
 
 _EXACT_SHARE = 0.2  # an array's betas are never exactly 0 or 1; those of a few reads mostly are
 _COLUMNS_SEEN = 2000
@@ -15,11 +19,13 @@ _FEW_READS = ", often exactly 0 or 1"
 
 
 def table_form(data: AnnData, markers: list[Marker]) -> str | None:
-    """Such as ``betas by probe``. Data that are not a methylation table have none."""
+    """Such as ``betas by probe`` or ``expression counts``. Data that are not an omics table have none."""
     kind = data.uns.get(schema.KIND, "array")
     probes = [marker.id for marker in markers if marker.modality == "methylation"]
-    if kind not in TABLE_KINDS or not probes:
+    if kind not in TABLE_KINDS:
         return None
+    if not probes:
+        return _expression_form(data)
     if kind == "qpcr":
         return "qPCR indices"
     scale = "M-values" if data.uns.get(schema.SCALE) == "m" else "betas"
@@ -31,6 +37,18 @@ def table_form(data: AnnData, markers: list[Marker]) -> str | None:
 def same_layout(form: str | None, other: str | None) -> bool:
     """Whether two forms agree in scale and keys. One clean sample's exact zeros do not make it another form."""
     return str(form).removesuffix(_FEW_READS) == str(other).removesuffix(_FEW_READS)
+
+
+def reader_settings(data: AnnData) -> dict[str, Any]:
+    """How these data were read, as far as new samples must be read alike."""
+    return {name: np.asarray(data.uns[name]).item() for name in READER_SETTINGS if name in data.uns}
+
+
+def _expression_form(data: AnnData) -> str | None:
+    scales = set(data.var[schema.SCALE]) if schema.SCALE in data.var else {data.uns.get(schema.SCALE)}
+    if "counts" in scales:
+        return f"{EXPRESSION} counts"
+    return f"{EXPRESSION} levels" if scales & {"log2", "linear"} else None
 
 
 def _often_exact(data: AnnData) -> bool:

@@ -90,6 +90,25 @@ class Panel(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         table = pd.DataFrame(rows).drop(columns="positions", errors="ignore").rename(columns={"id": "feature"})
         return table.loc[:, (table.notna() & (table != "")).any()]
 
+    def region_table(self) -> pd.DataFrame:
+        """The regions, a row each, as genome browsers show them."""
+        rows = [
+            {"region": region.name}
+            | {build: f"{c}:{start + 1}-{end}" for build, (c, start, end) in region.spans.items()}
+            for region in self.regions
+        ]
+        return pd.DataFrame(rows)
+
+    def scorer_table(self) -> pd.DataFrame:
+        """The scorers, a row each. Of those that take the same input, the first is the default."""
+        states = {None: "trained", True: "calibrated", False: "uncalibrated"}
+        rows = [
+            (s.kind, s.specimen or "any", s.form or "", s.method, s.threshold, states[s.calibrated])
+            for s in self.scorers
+        ]
+        table = pd.DataFrame(rows, columns=["input", "specimen", "form", "scorer", "threshold", "state"])
+        return table.astype({"threshold": float})
+
     def subset(self, names: Iterable[str]) -> "Panel":
         """A site list of some features or regions. A model cannot lose inputs, so refit the subset to score with it."""
         known = [*self.features, *(region.name for region in self.regions)]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import msgspec
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -10,42 +11,69 @@ from methylmark import schema
 from methylmark.genome import BUILDS
 from methylmark.panel.parts import Marker, Scorer
 from methylmark.panel.steps import Batch, run_steps
-from methylmark.preprocess.scales import model_values
+from methylmark.preprocess.scales import m_values, model_values
 from methylmark.schema import InputError
+from methylmark.stats.scales import beta_to_m
 
 _FEWEST_READS = 10  # for a beta from sequencing to stand in for an array's
+_OWN_COLUMNS = {"sample", "score", "call"}
+_DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, msgspec.MsgspecError)
 
 
 def predict(scorer: Scorer, markers: list[Marker], data: AnnData) -> pd.DataFrame:
-    """A row per sample: ``sample``, ``score``, ``call``, ``reason``, ``observed`` and the steps' own columns.
+    """A row per sample: ``sample``, ``score``, ``call``, ``reason``, ``observed`` and the steps' own columns."""
+    table = decide(examine(scorer, markers, data), scorer.threshold)
+    if scorer.calibrated is None:
+        return table
+    return table.assign(scorer=scorer.method, calibration="calibrated" if scorer.calibrated else "uncalibrated")
 
-    A ``reason`` in ``obs`` or from a step means ``no_call``; so does ``reason_if_control``, below the threshold.
-    """
+
+def examine(scorer: Scorer, markers: list[Marker], data: AnnData) -> pd.DataFrame:
+    """All that no threshold changes: the score, any ``reason`` (from ``obs`` or a step), and the steps' columns."""
     features = [marker.id for marker in markers]
     columns = features if scorer.columns is None else scorer.columns
-    values = align(data, columns, markers, min_depth=_FEWEST_READS if scorer.kind == "array" else 0)
+    sources = locate(data.var, columns, markers)
+    values = values_at(data, sources, min_depth=_FEWEST_READS if scorer.kind == "array" else 0)
     observed = _observed_share(values, np.isin(columns, features))
-    scores, details = _run(scorer, Batch(values, data))
+    scores, details = _run(scorer, Batch(values, data, sources=sources))
     reasons = np.array(details.pop("reason", np.full(data.n_obs, "")), dtype=object)
+    deep = f" with {_FEWEST_READS} reads or more" * (scorer.kind == "array" and schema.METHYLATED in data.layers)
     for share in np.unique(observed[observed < scorer.min_observed]):
-        scores[observed == share] = np.nan
-        reasons[observed == share] = f"only {share:.0%} of the panel was measured; it needs {scorer.min_observed:.0%}"
-    if "reason" in data.obs:
-        given = data.obs["reason"].astype(object).fillna("").to_numpy()
-        scores[given != ""], reasons[given != ""] = np.nan, given[given != ""]
+        reason = f"only {share:.0%} of the panel was measured{deep}; it needs {scorer.min_observed:.0%}"
+        scores[observed == share], reasons[observed == share] = np.nan, reason
+    given = given_reasons(data)
+    scores[given != ""], reasons[given != ""] = np.nan, given[given != ""]
+    scores[np.isinf(scores)] = np.nan
     reasons[np.isnan(scores) & (reasons == "")] = "the model gave no score"
-    if scorer.threshold is None:
-        reasons[reasons == ""] = "the score only ranks samples until the panel is calibrated on controls in this form"
-    calls = call(scores, scorer.threshold or 0.0)
-    reasons = np.where((reasons == "") & (calls == schema.CONTROL), details.pop("reason_if_control", ""), reasons)
-    calls = np.where(reasons == "", calls, schema.NO_CALL)
-    if "rules_out" in details:
-        details["rules_out"] = np.where(calls == schema.CONTROL, details["rules_out"], np.nan)
-    table = {"sample": data.obs_names, "score": scores, "call": calls, "reason": reasons}
+    table = {"sample": data.obs_names, "score": scores, "reason": reasons}
     table |= ({"observed": observed} if columns else {}) | details
-    if scorer.calibrated is not None:
-        table |= {"scorer": scorer.method, "calibration": "calibrated" if scorer.calibrated else "uncalibrated"}
     return pd.DataFrame(table, index=data.obs_names.rename(None))
+
+
+def decide(examined: pd.DataFrame, threshold: float | np.ndarray | None) -> pd.DataFrame:
+    """The table with a ``call``. A ``reason`` means ``no_call``; so does ``reason_if_control`` below the threshold."""
+    table = examined.copy()
+    reasons = table["reason"].to_numpy(object, copy=True)
+    if threshold is None:
+        reasons[reasons == ""] = "the score only ranks samples until the panel is calibrated on controls in this form"
+    calls = call(table["score"].to_numpy(), 0.0 if threshold is None else threshold)
+    if "reason_if_control" in table:
+        doubts = table.pop("reason_if_control").to_numpy(object)
+        reasons = np.where((reasons == "") & (calls == schema.CONTROL), doubts, reasons)
+    calls = np.where(reasons == "", calls, schema.NO_CALL)
+    table["reason"] = reasons
+    table.insert(2, "call", calls)
+    if "rules_out" in table:
+        table["rules_out"] = table["rules_out"].where(calls == schema.CONTROL)
+    return table
+
+
+def given_reasons(data: AnnData) -> np.ndarray:
+    """Why the reader holds each sample unfit to score; empty where it does not."""
+    if "reason" not in data.obs:
+        return np.full(data.n_obs, "", dtype=object)
+    reasons = data.obs["reason"].to_numpy(object)
+    return np.where(pd.isna(reasons), "", reasons)
 
 
 def _observed_share(values: np.ndarray, is_marker: np.ndarray) -> np.ndarray:
@@ -56,12 +84,17 @@ def _observed_share(values: np.ndarray, is_marker: np.ndarray) -> np.ndarray:
 
 
 def _run(scorer: Scorer, batch: Batch) -> tuple[np.ndarray, dict[str, Any]]:
+    n = len(batch.values)
     try:
-        done = run_steps(scorer.steps, batch)
-        return np.array(done.values, dtype=float).reshape(len(batch.values)), dict(done.details)
+        with np.errstate(all="ignore"):  # a score that is not finite gets no call
+            done = run_steps(scorer.steps, batch)
+        if _OWN_COLUMNS & done.details.keys():
+            raise ValueError("a step names a column that is not its own")
+        details = {str(name): np.asarray(column).reshape(n) for name, column in done.details.items()}
+        return np.array(done.values, dtype=float).reshape(n), details
     except InputError:
         raise
-    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+    except _DAMAGE as error:
         raise InputError(f"The panel's model is damaged ({error!r}). Use the file as methylmark wrote it.") from error
 
 
@@ -70,15 +103,28 @@ def call(scores: np.ndarray, threshold: float | np.ndarray) -> np.ndarray:
     return np.where(scores >= threshold, schema.CASE, schema.CONTROL)
 
 
-def align(data: AnnData, features: list[str], markers: list[Marker], *, min_depth: int = 0) -> np.ndarray:
-    """The data's values for `features`, in their order and on the models' scale, with NaN where one is absent."""
-    values = np.full((data.n_obs, len(features)), np.nan)
-    columns = locate(data.var, features, markers) if features else np.empty(0, int)
+def values_at(data: AnnData, columns: np.ndarray, *, min_depth: int = 0) -> np.ndarray:
+    """Some columns on the models' scale, with NaN where a column is -1."""
+    values = np.full((data.n_obs, len(columns)), np.nan)
     if (columns >= 0).any():
         values[:, columns >= 0] = model_values(data, columns[columns >= 0])
     if min_depth and schema.METHYLATED in data.layers:
         values[np.add(*counts_at(data, columns)) < min_depth] = np.nan
     return values
+
+
+def m_values_at(data: AnnData, columns: np.ndarray) -> np.ndarray:
+    """The M-values of some columns, with NaN where a column is -1."""
+    values = np.full((data.n_obs, len(columns)), np.nan)
+    if (columns >= 0).any():
+        values[:, columns >= 0] = _m_values(data, columns[columns >= 0])
+    return values
+
+
+def _m_values(data: AnnData, columns: np.ndarray) -> np.ndarray:
+    if schema.METHYLATED in data.layers:
+        return m_values(data[:, columns])
+    return beta_to_m(model_values(data, columns))  # these columns may be the CpGs of a multi-omic dataset
 
 
 def counts_at(data: AnnData, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -93,6 +139,8 @@ def counts_at(data: AnnData, columns: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 def locate(var: pd.DataFrame, features: list[str], markers: list[Marker]) -> np.ndarray:
     """Where each feature is in `var`, by id or else by its marker's position; -1 where it is absent."""
+    if not features:
+        return np.empty(0, int)
     if not var.index.is_unique:
         raise InputError(f"The data repeat features: {schema.some_of(var.index[var.index.duplicated()])}.")
     columns = var.index.get_indexer(features)

@@ -1,7 +1,7 @@
 """Where a panel came from, and which samples it has seen."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ from anndata import AnnData
 import methylmark
 from methylmark import schema
 
-CONTENT = "content"  # a column that a step may add: a digest of the sample's counts, by which it is known under another name
+# A column that a step may add: a digest of the sample's counts, by which it is known under another name.
+CONTENT = "content"
 
 _USES = {"selected_on": "used in training", "calibrated_on": "used in calibration"}
 
@@ -41,14 +42,22 @@ def were_seen(ids: Iterable[object], seen: Iterable[str]) -> np.ndarray:
 def flag_seen(scores: pd.DataFrame, data: AnnData, provenance: dict[str, Any]) -> pd.DataFrame:
     """The scores with a ``flag`` on each sample that helped to make the panel, and so proves nothing about it."""
     content = [scores.pop(CONTENT)] if CONTENT in scores else []
-    uses = {flag: provenance[key] for key, flag in _USES.items() if isinstance(provenance.get(key), list)}
-    if not any(uses.values()):
+    if not _uses(provenance):
         return scores
     known_by = [data.obs_names, *content, *([data.obs[schema.PATIENT]] if schema.PATIENT in data.obs else [])]
-    flags = np.full(data.n_obs, "", dtype=object)
-    for flag, seen in uses.items():
+    return scores.assign(flag=flags_of(known_by, provenance))
+
+
+def flags_of(known_by: Sequence[Any], provenance: dict[str, Any]) -> np.ndarray:
+    """How each sample helped to make a panel, if it did, by any of several lists of ids."""
+    flags = np.full(len(known_by[0]), "", dtype=object)
+    for flag, seen in _uses(provenance).items():
         flags[np.any([were_seen(ids, map(str, seen)) for ids in known_by], axis=0)] = flag
-    return scores.assign(flag=flags)
+    return flags
+
+
+def _uses(provenance: dict[str, Any]) -> dict[str, list[Any]]:
+    return {flag: seen for key, flag in _USES.items() if (seen := provenance.get(key)) and isinstance(seen, list)}
 
 
 def _source_files(data: AnnData) -> list[Path]:

@@ -1,20 +1,19 @@
 """The panels that ship: the published sites of Wu et al. (Gut, 2023), with scorers built from published figures.
 
-The paper gives no fitted model. It reports healthy tissue at betas of 0.00-0.06 and never above 0.1, and PDAC above 0.6.
+The paper gives no fitted model. It puts healthy tissue at betas of 0.00-0.06 and never above 0.1, and PDAC above 0.6.
 """
 
 import methylmark
 from methylmark.panel.frozen import Panel
 from methylmark.panel.parts import Marker, Region, Scorer
 from methylmark.panel.plasma.layout import USUAL_BACKGROUND, lay_out
-from methylmark.panel.plasma.model import PlasmaModel
+from methylmark.panel.plasma.model import FULL_TUMOR_SD, PlasmaModel
 from methylmark.panel.plasma.scorers import FEWEST_OF_A_TABLE, uncalibrated_scorers
 from methylmark.panel.steps import Step
 from methylmark.schema import Kind
 
 HEALTHY_AT_MOST, PDAC_AT_LEAST = 0.1, 0.6
 
-_TUMOR_SD = 0.15  # about the mixture's 0.8, this spans the published 0.6 to 1
 _SOURCE = (
     "Sites: Wu et al., Gut 2023. Positions: Illumina's 450k manifest (hg19) as packaged in Bioconductor's "
     "IlluminaHumanMethylation450kanno.ilmn12.hg19, lifted to hg38."
@@ -71,7 +70,7 @@ def shipped_panel(name: str) -> Panel:
     genes = _GENES[name]
     markers = [_marker(probe, region=gene) for probe, (gene, *_) in _PROBES.items() if gene in genes]
     regions = [_region(gene, [marker for marker in markers if marker.region == gene]) for gene in genes]
-    model = PlasmaModel(lay_out(markers, regions), _TUMOR_SD)
+    model = PlasmaModel(lay_out(markers, regions), FULL_TUMOR_SD)
     plasma = uncalibrated_scorers(model, markers, {marker.id: USUAL_BACKGROUND for marker in markers})
     scorers = [*plasma, _tissue_scorer(len(markers), "array"), _tissue_scorer(len(markers), "qpcr")]
     provenance["method"] = "built from published betas, and never fitted to patients' data"
@@ -101,4 +100,6 @@ def _tissue_scorer(n_markers: int, kind: Kind) -> Scorer:
     params = {"center": [0.0] * n_markers, "direction": [1] * n_markers, "unclear": [HEALTHY_AT_MOST, halfway]}
     steps = [Step("contrast", params)]
     fewest = FEWEST_OF_A_TABLE[kind]
-    return Scorer(kind, "omics", steps, halfway, specimen="tissue", min_observed=fewest, method="mean", calibrated=False)
+    return Scorer(
+        kind, "omics", steps, halfway, specimen="tissue", min_observed=fewest, method="mean", calibrated=False
+    )

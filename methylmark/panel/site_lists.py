@@ -1,53 +1,72 @@
 """Panels with sites but no model, made from probes or regions."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
 
 from methylmark import schema
-from methylmark.genome import UNSTATED, build_name
+from methylmark.genome import UNSTATED, build_name, chromosome_name
 from methylmark.io.annotation import read_annotation
 from methylmark.io.atomic import PathLike
 from methylmark.io.bed import read_bed
 from methylmark.panel.frozen import Panel
 from methylmark.panel.parts import Marker, Region
+from methylmark.panel.plasma.layout import USUAL_BACKGROUND, lay_out
+from methylmark.panel.plasma.model import FULL_TUMOR_SD, PlasmaModel
+from methylmark.panel.plasma.scorers import uncalibrated_scorers
 from methylmark.preprocess.features import Annotation
 from methylmark.schema import InputError
 
+_REGION = re.compile(r"[\w.]+:\d[\d,]*-\d[\d,]*")
+
 
 def make_panel(
-    probes: Iterable[str] = (),
+    names: Iterable[str] = (),
     *,
     bed: PathLike | None = None,
     annotation: Annotation | None = None,
     genome: str | None = None,
     name: str = "custom",
+    silent: bool = False,
 ) -> Panel:
-    """Make a site list from probe ids, from the probes within the regions of a BED file, or both.
+    """Make a site list. Fit a model on it with `refit`, or for plasma with `calibrate`.
 
-    A BED file needs an `annotation` to find its probes, and its `genome`. Fit a model on the list with `refit`.
+    Parameters
+    ----------
+    names
+        Probe ids, or regions as a browser shows them, such as ``chr17:43,124,861-43,126,026``.
+    bed, genome
+        More regions, and the build of them all.
+    annotation
+        Probe positions. With them, the probes within the regions become markers.
+    silent
+        Vouch that the places are unmethylated in healthy plasma and methylated in tumours. The panel then has
+        uncalibrated plasma scorers, as those that ship do.
     """
-    if isinstance(annotation, str | os.PathLike):
-        annotation = read_annotation(annotation, genome=genome)
-    region_of = dict.fromkeys(probes, "")
-    regions: list[Region] = []
-    if bed is not None:
-        if annotation is None:
-            raise InputError("Finding the probes in a BED file needs their positions: give --annotation.")
-        build = _build_of_bed(annotation, genome)
-        chroms, positions = annotation[schema.chrom_key(build)], annotation[schema.position_key(build)]
-        for chrom, start, end, label in read_bed(bed).itertuples(index=False):
-            inside = annotation[(chroms == chrom) & positions.between(start, end - 1)]
-            label = label if label and all(label != known.name for known in regions) else f"{chrom}:{start + 1}-{end}"
-            regions.append(Region(label, spans_of(inside) | {build: (chrom, start, end)}))
-            region_of |= dict.fromkeys(inside.index, label)
-    if not region_of:
-        raise InputError("The panel would be empty. Give probe ids, or a BED file whose regions hold probes.")
-    features = pd.DataFrame(index=list(region_of)) if annotation is None else annotation.reindex(list(region_of))
+    probes = read_annotation(annotation, genome=genome) if isinstance(annotation, str | os.PathLike) else annotation
+    given = [str(each).strip() for each in ([names] if isinstance(names, str) else names)]
+    region_of = {each: "" for each in given if not _REGION.fullmatch(each)}
+    places = [_parse_region(each) for each in given if each not in region_of]
+    places += [] if bed is None else list(read_bed(bed).itertuples(index=False))
+    regions: dict[str, Region] = {}
+    for chrom, start, end, label in places:
+        build = _build_of_regions(probes, genome)
+        inside = pd.DataFrame()
+        if probes is not None:
+            chroms, positions = probes[schema.chrom_key(build)], probes[schema.position_key(build)]
+            inside = probes[(chroms == chrom) & positions.between(start, end - 1)]
+        label = label if label and label not in regions else f"{chrom}:{start + 1}-{end}"
+        regions[label] = Region(label, _moved_with(inside, build, (str(chrom), int(start), int(end))))
+        region_of |= dict.fromkeys(inside.index, label)
+    if not region_of and not regions:
+        raise InputError("The panel would be empty. Give probe ids, regions or a BED file.")
+    features = pd.DataFrame(index=list(region_of)) if probes is None else probes.reindex(list(region_of))
     markers = describe_markers(features, region=list(region_of.values()))
-    return Panel(name=name, markers=markers, regions=regions)
+    panel = Panel(name=name, markers=markers, regions=list(regions.values()))
+    return _as_silent(panel) if silent else panel
 
 
 def describe_markers(features: pd.DataFrame, **fields: Sequence[Any]) -> list[Marker]:
@@ -78,11 +97,36 @@ def spans_of(features: pd.DataFrame) -> dict[str, tuple[str, int, int]]:
     return spans
 
 
-def _build_of_bed(annotation: pd.DataFrame, genome: str | None) -> str:
-    builds = schema.builds_in(annotation.columns)
+def _parse_region(text: str) -> tuple[str, int, int, str]:
+    chrom, _, span = text.rpartition(":")
+    first, last = (int(number.replace(",", "")) for number in span.split("-"))
+    if not 0 < first <= last < 1 << 31:
+        raise InputError(f"{text!r} is no region: it needs a start from 1, and an end that is not before it.")
+    return chromosome_name(chrom), first - 1, last, ""
+
+
+def _moved_with(probes: pd.DataFrame, build: str, span: tuple[str, int, int]) -> dict[str, tuple[str, int, int]]:
+    """A span on its own build, and on any other with the same margins about its probes."""
+    cores = spans_of(probes)
+    if build not in cores:
+        return {build: span}
+    before, after = cores[build][1] - span[1], span[2] - cores[build][2]
+    return {each: (chrom, max(start - before, 0), end + after) for each, (chrom, start, end) in cores.items()}
+
+
+def _build_of_regions(probes: pd.DataFrame | None, genome: str | None) -> str:
+    builds = None if probes is None else schema.builds_in(probes.columns)
     if genome is None and builds != [UNSTATED]:
-        raise InputError("A BED file does not state its build: give --genome.")
+        raise InputError("Regions do not state their build: give --genome.")
     build = build_name(genome) if genome else UNSTATED
-    if build not in builds:
+    if builds is not None and build not in builds:
         raise InputError(f"The annotation has no positions on {build}.")
     return build
+
+
+def _as_silent(panel: Panel) -> Panel:
+    if not (loci := lay_out(panel.markers, panel.regions)):
+        raise InputError("Plasma scorers need positions on hg19 or hg38: give regions and --genome, or --annotation.")
+    background = dict.fromkeys(panel.features, USUAL_BACKGROUND)
+    scorers = uncalibrated_scorers(PlasmaModel(loci, FULL_TUMOR_SD), panel.markers, background)
+    return panel.replace(scorers=scorers, provenance={"method": "taken to be silent in plasma, and never fitted"})

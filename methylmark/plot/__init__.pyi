@@ -8,6 +8,7 @@ from .comethylation import regional as regional
 from .comparison import auc_intervals as auc_intervals
 from .comparison import permutation_null as permutation_null
 from .decision import net_benefit as net_benefit
+from .detection import detection as detection
 from .embeddings import embedding as embedding
 from .embeddings import pca as pca
 from .embeddings import umap as umap

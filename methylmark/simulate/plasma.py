@@ -20,6 +20,7 @@ from methylmark.simulate.plasma_files import WRITERS
 from methylmark.simulate.plasma_genome import PlasmaGenome
 
 FAULTS = ("patchy", "stray", "conversion")
+USUAL_BACKGROUND = 0.015
 MAX_CALLS = 50_000_000
 
 _PATCH = 100  # bases
@@ -83,7 +84,7 @@ def plasma_cohort(
     *,
     depth: float = 30,
     genome: str = "hg38",
-    background: float = 0.015,
+    background: float = USUAL_BACKGROUND,
     cpg_spacing: float = 12,
     faults: Iterable[str] = (),
     random_state: int = 0,
@@ -110,7 +111,7 @@ def plasma_cohort(
         raise InputError("The depth must be above 0, the background from 0 to 1, and CpGs 4 bases or more apart.")
     layout = PlasmaGenome.around(panel.markers, panel.regions, build_name(genome), cpg_spacing)
     if len(truth) * depth * len(layout.cpgs) > MAX_CALLS:
-        raise InputError(f"That is over {MAX_CALLS:,} calls, the limit. Simulate fewer patients at a time.")
+        raise InputError(f"That is over {MAX_CALLS:,} calls, the limit. Simulate fewer patients, or a lower depth.")
     rng = np.random.default_rng(random_state)
     fragments = _draw_fragments(layout, len(truth), depth, "conversion" in chosen, rng)
     calls = _draw_calls(layout, fragments, truth, background, chosen, rng)
@@ -155,11 +156,15 @@ def _draw_calls(
 
     altered = (rng.random(len(start)) < fractions[patient] * genome.carried[stretch])[fragment]
     if "patchy" in faults:
-        altered &= (rng.random((n_patients, len(genome.sequence) // _PATCH + 1)) < 0.5)[owner, genome.cpgs[cpg] // _PATCH]
+        altered &= (rng.random((n_patients, len(genome.sequence) // _PATCH + 1)) < 0.5)[
+            owner, genome.cpgs[cpg] // _PATCH
+        ]
     if "stray" in faults:
         altered |= (rng.random(len(start)) < _around(0.002, 0.7, n_patients, rng)[patient])[fragment]
     people = _around(background, 0.4, (n_patients, 1), rng) * _around(1, 0.3, (n_patients, len(genome.gains)), rng)
-    rates = np.where(altered, rng.uniform(0.6, 0.95, n_patients)[owner], people[patient, stretch][fragment] * genome.noisiness[cpg])
+    rates = np.where(
+        altered, rng.uniform(0.6, 0.95, n_patients)[owner], people[patient, stretch][fragment] * genome.noisiness[cpg]
+    )
     methylated = (rng.random(len(cpg)) < rates) == genome.gains[stretch][fragment]
     methylated |= rng.random(len(cpg)) < failure[fragment]
     return pd.DataFrame({"fragment": fragment, "cpg": cpg, "methylated": methylated})

@@ -20,13 +20,18 @@ _A, _C, _G, _T = b"ACGT"
 def write_bedgraph(path: Path, genome: PlasmaGenome, fragments: pd.DataFrame, calls: pd.DataFrame) -> None:
     """As MethylDackel writes it: a 0-based row for each strand's C."""
     header = f'track type="bedGraph" description="{path.stem} (simulated) CpG methylation levels"\n'
-    rows = (f"{c}\t{at}\t{at + 1}\t{100 * m // (m + u)}\t{m}\t{u}\n" for c, at, m, u in _cytosines(genome, fragments, calls))
+    rows = (
+        f"{c}\t{at}\t{at + 1}\t{100 * m // (m + u)}\t{m}\t{u}\n" for c, at, m, u in _cytosines(genome, fragments, calls)
+    )
     write_text(header + "".join(rows), path)
 
 
 def write_coverage(path: Path, genome: PlasmaGenome, fragments: pd.DataFrame, calls: pd.DataFrame) -> None:
     """As Bismark writes it: a 1-based row for each strand's C."""
-    rows = (f"{c}\t{at + 1}\t{at + 1}\t{100 * m / (m + u):g}\t{m}\t{u}\n" for c, at, m, u in _cytosines(genome, fragments, calls))
+    rows = (
+        f"{c}\t{at + 1}\t{at + 1}\t{100 * m / (m + u):g}\t{m}\t{u}\n"
+        for c, at, m, u in _cytosines(genome, fragments, calls)
+    )
     write_text("".join(rows), path)
 
 
@@ -72,7 +77,9 @@ def _convert(
     genome: PlasmaGenome, fragments: pd.DataFrame, calls: pd.DataFrame, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each fragment's bases after conversion, and Bismark's letter for each: fragments x bases, padded with zeros."""
-    start, end, bottom, failure = (fragments[name].to_numpy()[:, None] for name in ("start", "end", "bottom", "failure"))
+    start, end, bottom, failure = (
+        fragments[name].to_numpy()[:, None] for name in ("start", "end", "bottom", "failure")
+    )
     axis = start + np.arange(2 * _READ_LENGTH)
     bases = genome.sequence[np.minimum(axis, len(genome.sequence) - 1)] * (axis < end)
     is_c, kept = bases == np.where(bottom, _G, _C), rng.random(bases.shape) < failure
@@ -87,7 +94,7 @@ def _convert(
 
 def _lengths(genome: PlasmaGenome) -> dict[str, int]:
     """The chromosomes' real lengths, by which a reader knows the build; longer where a made-up panel needs it."""
-    real = sam.human_lengths(genome.build)
+    real = dict(zip(sam._HUMAN, sam._HUMAN_LENGTHS[genome.build], strict=True))
     needed = pd.Series(genome.origins + np.diff(genome.edges)).groupby(np.asarray(genome.chroms)).max()
     return {chrom: max(real.get(chrom, 0), int(needed[chrom])) for chrom in genome.chroms.categories}
 

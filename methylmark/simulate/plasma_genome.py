@@ -16,7 +16,7 @@ _A, _C, _G, _T = b"ACGT"
 
 @dataclass(frozen=True)
 class PlasmaGenome:
-    """Stretches of sequence. Stretch i runs from ``edges[i]`` on the axis, which is ``origins[i]`` on its chromosome."""
+    """Stretches of sequence. Stretch i starts at ``edges[i]`` on the axis, and at ``origins[i]`` on its chromosome."""
 
     build: str
     chroms: pd.Categorical
@@ -34,11 +34,17 @@ class PlasmaGenome:
         """The same panel always gets the same sequence."""
         rng, places = np.random.default_rng(0), _places(markers, regions, build)
         stretches = places.groupby("stretch").agg(
-            chrom=("chrom", "first"), start=("start", "min"), end=("end", "max"), up=("up", "mean"), case=("case", "mean")
+            chrom=("chrom", "first"),
+            start=("start", "min"),
+            end=("end", "max"),
+            up=("up", "mean"),
+            case=("case", "mean"),
         )
         origins = np.maximum(stretches["start"].to_numpy() - _FLANK, 0)
         edges = np.r_[0, (stretches["end"].to_numpy() + _FLANK - origins).cumsum()]
-        starts, ends = (places[side].to_numpy() + (edges[:-1] - origins)[places["stretch"]] for side in ("start", "end"))
+        starts, ends = (
+            places[side].to_numpy() + (edges[:-1] - origins)[places["stretch"]] for side in ("start", "end")
+        )
         known = np.unique(starts[places["is_cpg"]])
         drawn = np.cumsum(1 + rng.geometric(1 / (spacing - 1), edges[-1] // 2))
         drawn = drawn[(drawn < edges[-1] - 1) & ~np.isin(drawn, np.r_[known - 1, known + 1, edges - 1])]
@@ -74,7 +80,9 @@ def _places(markers: Sequence[Any], regions: Sequence[Any], build: str) -> pd.Da
     rows = [(*r.spans[build], r.direction >= 0, np.nan, False) for r in regions if build in r.spans]
     for marker in (marker for marker in markers if build in marker.positions):
         chrom, at = marker.positions[build]
-        rows.append((chrom, at, at + 1, marker.direction >= 0, np.nan if marker.case_mean is None else marker.case_mean, True))
+        rows.append(
+            (chrom, at, at + 1, marker.direction >= 0, np.nan if marker.case_mean is None else marker.case_mean, True)
+        )
     if not rows:
         raise InputError(f"The panel has no positions on {build}, so there is nothing to sequence.")
     places = pd.DataFrame(sorted(rows), columns=["chrom", "start", "end", "up", "case", "is_cpg"])

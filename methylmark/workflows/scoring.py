@@ -26,6 +26,8 @@ Inputs: TypeAlias = AnnData | PathLike | Iterable[PathLike]
 
 FAILED = "failed"  # the key of a result's ``attrs`` that lists the files which were not scored
 
+_ERRORS_SHOWN = 10
+
 
 def apply(panel: Panel | PathLike, files: Inputs, *, scorer: str | None = None, **options: Any) -> pd.DataFrame:
     """Score the samples in some files: a row each, with ``sample``, ``score``, ``call`` and ``reason``.
@@ -48,6 +50,8 @@ def apply(panel: Panel | PathLike, files: Inputs, *, scorer: str | None = None, 
         schema.log.warning(f"{name} was not scored. {error}")
     scores = pd.concat([_failed_row(name, errors[name]) if name in errors else t for name, t in outcomes.items()])
     scores = scores[list(dict.fromkeys([*scored[0].columns, *scores.columns]))]
+    counts = scored[0].select_dtypes("integer").columns
+    scores = scores.astype(dict.fromkeys(counts, "Int64")) if errors else scores
     scores.attrs[FAILED] = list(errors)
     return scores
 
@@ -66,10 +70,12 @@ def map_inputs(
         return {"the data": function(files)}
     paths = list(dict.fromkeys(map(Path, [files] if isinstance(files, str | os.PathLike) else files)))
     for reader in _readers(panel):
-        if hasattr(reader, "is_companion"):
-            paths = [path for path in paths if not reader.is_companion(path, paths)]
+        paths = reader.open_up(paths) if hasattr(reader, "open_up") else paths
     if not paths:
-        raise InputError("No files were given.")
+        raise InputError("There are no files to score.")
+    for reader in _readers(panel):
+        if hasattr(reader, "read_joined") and (joined := reader.read_joined(paths, panel, options)) is not None:
+            return {"the joined files": function(joined)}
     share = replace(options, n_jobs=max(worker_count(options.n_jobs) // len(paths), 1))
 
     def attempt(path: Path) -> T | InputError:
@@ -83,13 +89,12 @@ def map_inputs(
     return dict(zip(map(str, paths), thread_map(attempt, paths, options.n_jobs), strict=True))
 
 
-def read_all(panel: Panel, files: Inputs, options: ReadOptions) -> list[AnnData]:
-    """Every file, as the panel reads it. A cohort needs them all, so one that fails stops the work."""
-    outcomes = map_inputs(lambda data: data, panel, files, options)
-    for outcome in outcomes.values():
-        if isinstance(outcome, InputError):
-            raise outcome
-    return list(outcomes.values())
+def map_all(function: Callable[[AnnData], T], panel: Panel, files: Inputs, options: ReadOptions) -> list[T]:
+    """`map_inputs` for a cohort, which needs every file: one that fails stops the work."""
+    outcomes = map_inputs(function, panel, files, options)
+    if errors := dict.fromkeys(str(outcome) for outcome in outcomes.values() if isinstance(outcome, InputError)):
+        raise InputError("\n".join(list(errors)[:_ERRORS_SHOWN]))
+    return [outcome for outcome in outcomes.values() if not isinstance(outcome, InputError)]
 
 
 def read_for(panel: Panel, path: Path, options: ReadOptions) -> AnnData:

@@ -15,21 +15,26 @@ def command() -> None:
 @command.command()
 @click.argument("panel")
 def show(panel: str) -> None:
-    """List a panel's features."""
+    """List a panel's features, regions and scorers."""
     loaded = mm.load_panel(panel)
-    click.echo(f"{loaded!r}\n{loaded.table().to_string(index=False)}")
+    tables = (loaded.table(), loaded.region_table(), loaded.scorer_table())
+    click.echo("\n\n".join([repr(loaded), *(t.to_string(index=False, na_rep="") for t in tables if len(t))]))
 
 
 @command.command()
-@click.argument("probes", nargs=-1)
-@click.option("--bed", type=options.EXISTING_FILE, help="Take the probes within these regions.")
+@click.argument("names", nargs=-1)
+@click.option("--bed", type=options.EXISTING_FILE, help="Regions; with --annotation, also the probes within them.")
 @options.annotation
 @options.genome
 @click.option("--name", default="custom", help="The panel's name.")
+@click.option("--silent", is_flag=True, help="They are unmethylated in healthy plasma: add uncalibrated scorers.")
 @options.out_file
-def make(probes: tuple[str, ...], out: Path, **settings: Any) -> None:
-    """Make a site list from probe ids or a BED file. Fit a model on it with refit."""
-    _save(mm.make_panel(probes, **settings), out)
+def make(names: tuple[str, ...], out: Path, **settings: Any) -> None:
+    """Make a site list from probe ids, regions such as chr16:23,836,004-23,836,683, or a BED file.
+
+    Fit a model on it with refit, or for plasma with calibrate.
+    """
+    _save(mm.make_panel(names, **settings), out)
 
 
 @command.command()
@@ -38,6 +43,8 @@ def make(probes: tuple[str, ...], out: Path, **settings: Any) -> None:
 @options.out_file
 def subset(panel: str, names: tuple[str, ...], out: Path) -> None:
     """Keep some features or regions, as a site list. Fit a model on it with refit."""
+    if out.exists() and Path(panel).is_file() and out.samefile(panel):
+        raise click.UsageError(f"--out would overwrite {panel}, and lose its model. Name another file.")
     _save(mm.load_panel(panel).subset(names), out)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from methylmark.genome import BUILDS
 from methylmark.panel.plasma.samples import PlasmaSample
 
 _NEAR = 100  # bases; the reads of a site this close mostly cover the CpG too
@@ -23,3 +24,9 @@ def fits_build(sample: PlasmaSample, cpgs: np.ndarray) -> bool:
     if_right = np.array([min(by_depth, 0.5), 0.7, np.clip(by_depth, 0.85, 0.97)])[flanks]
     evidence = np.where(covered, np.log(if_right / by_chance), np.log((1 - if_right) / (1 - by_chance)))
     return bool(covered.any() and evidence.sum() > 0)
+
+
+def other_build_reason(genome: str) -> str:
+    """Why a sample that does not fit `genome` gets no call."""
+    other = next(build for build in BUILDS if build != genome)
+    return f"its CpGs are not where {genome} has them; if it is {other}, pass --genome {other}"

@@ -19,7 +19,9 @@ _GRID_BLUR = 0.15, 0.07  # half a step of each grid, so that deep counts cannot 
 def tally_counts(sample: PlasmaSample, bins: BinMap) -> np.ndarray:
     """Four rows with a column per locus: fragments, calls, calls in the tumour's direction, and their background."""
     found = bins.find(sample.keys)
-    keys, methylated, depth, found = (each[found >= 0] for each in (sample.keys, sample.methylated, sample.depth, found))
+    keys, methylated, depth, found = (
+        each[found >= 0] for each in (sample.keys, sample.methylated, sample.depth, found)
+    )
     locus, n_loci = bins.locus[found], len(bins.origins)
     # A site's reads are new as far as the site lies from the last. One read must stay one, however many CpGs it has.
     gaps = np.diff(keys, prepend=-FRAGMENT_LENGTH) / FRAGMENT_LENGTH

@@ -18,7 +18,9 @@ def tally_fragments(sample: PlasmaSample, bins: BinMap) -> np.ndarray:
     """Five rows with a column per pattern: locus, calls, calls in the tumour's direction, background, fragments."""
     assert sample.calls is not None
     found = bins.find(sample.calls.keys)
-    methylated, fragments, found = (each[found >= 0] for each in (sample.calls.methylated, sample.calls.fragments, found))
+    methylated, fragments, found = (
+        each[found >= 0] for each in (sample.calls.methylated, sample.calls.fragments, found)
+    )
     pairs, member = np.unique(bins.locus[found] << 40 | fragments, return_inverse=True)
     calls = np.bincount(member)
     changed = np.bincount(member, methylated == bins.gains[found]) * np.minimum((_CODES - 1) / calls, 1)
@@ -30,10 +32,16 @@ def tally_fragments(sample: PlasmaSample, bins: BinMap) -> np.ndarray:
     return np.array([locus, calls, changed, expit((steps - _CODES // 2) * _STEP), counts])
 
 
-def altered_odds(calls: np.ndarray, changed: np.ndarray, background: np.ndarray) -> np.ndarray:
-    """How much likelier a fragment's calls are if it is altered than if it is background."""
+def altered_odds(
+    calls: np.ndarray, changed: np.ndarray, background: np.ndarray, shifts: np.ndarray | float = 0.0
+) -> np.ndarray:
+    """How much likelier a fragment's calls are if it is altered than if it is background.
+
+    A person's shift scatters more calls, but clusters them no more: otherwise it could pass for a faint tumour.
+    """
+    size = 1 / fragment_correlation(background) - 1
     as_altered = log_beta_binomial(changed, calls, ALTERED_LEVEL, ALTERED_CONCENTRATION)
-    as_background = log_beta_binomial(changed, calls, background, 1 / fragment_correlation(background) - 1)
+    as_background = log_beta_binomial(changed, calls, expit(logit(background) + shifts), size)
     return np.exp(np.clip(as_altered - as_background, -100, 100))
 
 
@@ -49,5 +57,5 @@ def fragment_likelihoods(sample: PlasmaSample, bins: BinMap) -> Iterator[tuple[i
 
 def _log_likelihood(calls: np.ndarray, changed: np.ndarray, background: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Each fragment's likelihood is taken over what it would be if altered, which no shift or share changes."""
-    odds = altered_odds(calls, changed, expit(logit(background) + SHIFTS))
+    odds = altered_odds(calls, changed, background, SHIFTS)
     return np.tensordot(counts[:, 0], np.log((1 - SHARES) / odds[..., None] + SHARES), axes=1)

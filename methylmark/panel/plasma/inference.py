@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit, ndtr
 
-from methylmark.genome import BUILDS
-from methylmark.panel.plasma.builds import fits_build
+from methylmark.panel.plasma.builds import fits_build, other_build_reason
 from methylmark.panel.plasma.counts import count_likelihoods
 from methylmark.panel.plasma.fragments import fragment_likelihoods
 from methylmark.panel.plasma.model import SHARES, SHIFTS, Locus, PlasmaModel
@@ -17,6 +16,7 @@ LIKELIHOODS = {"counts": count_likelihoods, "reads": fragment_likelihoods}
 # The interval holds the fractions that are at least a twentieth as likely as the best. For a clean sample of n
 # fragments it ends at 3 / n, which is the exact 95% limit; elsewhere it covers more than 95%.
 _DROP = np.log(20)
+_STRONG = 2.0  # a score of 100 to 1
 _LOWEST_FRACTION = 1e-4  # a tumour's fraction is taken as log-uniform from here to 1
 _ABSENT = 0.02  # the chance that a tumour lacks one locus
 _STRAY_SD = 1.0  # of the log of a person's stray share
@@ -50,29 +50,43 @@ class Mixture:
 
     def examine(self, sample: PlasmaSample, method: str) -> Finding:
         """Score a sample by its ``counts`` or by its ``reads``."""
-        if not fits_build(sample, self.bins.cpgs):
-            other = next(build for build in BUILDS if build != self.genome)
-            return Finding(reason=f"its CpGs are not where {self.genome} has them; if it is {other}, pass --genome {other}")
+        if not sample.aligned and not len(self.bins.cpgs):
+            return Finding(reason="the panel knows no CpG by which to check a count file's build; give the reads")
+        curve, reads, telling = self._curve(sample, method)
+        if not reads:
+            return Finding(reason=f"no reads cover the panel on {self.genome}")
+        limit, score = self.model.max_ruled_out, _evidence(curve)
+        too_few = ""
+        if telling * limit < _DROP:
+            too_few = f"too few reads: {reads} could not have shown a tumour fraction of {limit:.0%}"
+        if not sample.aligned and not fits_build(sample, self.bins.cpgs):
+            return Finding(reads=reads, reason=too_few or other_build_reason(self.genome))
+        low, high = _interval(curve)
+        doubt = ""
+        if high > limit:
+            doubt = f"inconclusive: no tumour is shown, but a fraction of {high:.0%} is not ruled out"
+        elif low > 0:
+            doubt = "inconclusive: the fraction's interval leaves out zero, but the score is short of the threshold"
+        elif method == "reads" and _evidence(self._curve(sample, "counts")[0]) > max(score, _STRONG):
+            doubt = "inconclusive: far more calls are changed than in the background, but not on whole fragments"
+        return Finding(score, _peak(curve), low, high, reads, too_few, doubt)
+
+    def _curve(self, sample: PlasmaSample, method: str) -> tuple[np.ndarray, int, float]:
+        """The log likelihood of each fraction, the fragments seen, and how many of them a pure tumour would alter."""
         logs, reads, telling = self._log_states + np.zeros(len(SHARES)), 0, 0.0
         for locus, fragments, likelihood in LIKELIHOODS[method](sample, self.bins):
             by_state, by_fraction = self._weights_of(locus)
             logs += np.log(by_state @ (likelihood @ by_fraction) + 1e-300)
             reads, telling = reads + fragments, telling + fragments * min(self._altered_shares[locus], 1)
-        if not reads:
-            return Finding(reason=f"no reads cover the panel on {self.genome}")
-        top = logs.max()
-        curve = np.log(np.exp(logs - top).sum(axis=0) + 1e-300)
-        low, high = _interval(curve)
-        limit = self.model.max_ruled_out
-        too_few = f"too few reads: {reads} could not have shown a tumour fraction of {limit:.0%}"
-        too_wide = f"inconclusive: no tumour is shown, but a fraction of {high:.0%} is not ruled out"
-        reasons = too_few if telling * limit < _DROP else "", too_wide if high > limit else ""
-        return Finding(_evidence(curve), _peak(curve), low, high, reads, *reasons)
+        return np.log(np.exp(logs - logs.max()).sum(axis=0) + 1e-300), reads, telling
 
     def _weights_of(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         if index not in self._weights:
             locus = self.model.loci[index]
-            self._weights[index] = _shift_weights(locus, self.model.person_sd), _share_weights(locus, self.model.tumor_sd)
+            self._weights[index] = (
+                _shift_weights(locus, self.model.person_sd),
+                _share_weights(locus, self.model.tumor_sd),
+            )
         return self._weights[index]
 
 

@@ -12,6 +12,8 @@ MAX_LOCI = 2000
 ALTERED_LEVEL = 0.8
 ALTERED_CONCENTRATION = 3.0  # of the beta distribution of a fragment's own level: some are patchy
 
+FULL_TUMOR_SD = 0.15  # of the log of a tumour's altered share; about 0.8, it spans the paper's 0.6 to 1
+
 # The grids on which every likelihood is taken: altered shares and tumour fractions, and shifts in background log odds.
 SHARES = np.r_[0, np.geomspace(2e-5, 0.3, 68), np.linspace(0.35, 1, 14)]
 SHIFTS = np.linspace(-2.4, 3.6, 21)

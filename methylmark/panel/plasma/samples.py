@@ -1,5 +1,6 @@
 """One sample's sequencing as plain arrays, and its share of each locus."""
 
+import copy
 import hashlib
 import zlib
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ from methylmark.io.read_calls import calls_by_sample
 from methylmark.panel.plasma.model import Locus
 from methylmark.panel.prediction import counts_at
 from methylmark.schema import InputError
+
+BUILD_IN_HEADER = "build_in_header"  # a column of ``obs``
 
 _FEWEST_TO_RECOGNISE = 5  # methylated calls; two clean, shallow samples can be alike by chance
 
@@ -37,6 +40,7 @@ class PlasmaSample:
     methylated: np.ndarray
     depth: np.ndarray
     calls: Calls | None = None  # of the converted fragments, where reads were given
+    aligned: bool = False  # whether the header of its reads has shown its build
 
     def digest(self) -> str:
         """Text that is the same for the same counts, under any name; empty if others could share them."""
@@ -61,9 +65,11 @@ def plasma_samples(data: AnnData, *, with_calls: bool = False) -> list[PlasmaSam
     order = np.flatnonzero(positions >= 0)[np.argsort(keys[positions >= 0], kind="stable")]
     methylated, unmethylated = counts_at(data, order)
     calls = [_calls(table) for table in calls_by_sample(data)] if with_calls else [None] * data.n_obs
+    aligned = data.obs.get(BUILD_IN_HEADER, [data.uns.get(schema.KIND) == "reads"] * data.n_obs)
+    keys = keys[order]
     return [
-        PlasmaSample(genome, *_fold_pairs(keys[order][n > 0], m[n > 0], n[n > 0]), own)
-        for m, n, own in zip(methylated, methylated + unmethylated, calls, strict=True)
+        PlasmaSample(genome, *_fold_pairs(keys[n > 0], m[n > 0], n[n > 0]), own, known)
+        for m, n, own, known in zip(methylated, methylated + unmethylated, calls, aligned, strict=True)
     ]
 
 
@@ -73,7 +79,9 @@ def _calls(table: pd.DataFrame) -> Calls:
     return Calls(keys, kept["methylated"].to_numpy(), kept["fragment"].to_numpy())
 
 
-def _fold_pairs(keys: np.ndarray, methylated: np.ndarray, depth: np.ndarray) -> tuple[np.ndarray, ...]:
+def _fold_pairs(
+    keys: np.ndarray, methylated: np.ndarray, depth: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Join the two strands of CpGs that the reader could not place, pairing each run of positions from its start.
 
     That errs only where CGCG is read on one strand of each CpG. The calls then keep their locus, and so their weight.
@@ -106,6 +114,12 @@ class BinMap:
 
     def __len__(self) -> int:
         return len(self.locus)
+
+    def restricted(self, kept: np.ndarray, background: np.ndarray) -> "BinMap":
+        """The same numbering with another background, in which only the `kept` bins are found."""
+        bins, sorted_kept = copy.copy(self), kept[self._order]
+        bins.background, bins._ends = background, np.where(sorted_kept, self._ends, self._starts)
+        return bins
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         """Each key's bin, or -1."""

@@ -50,6 +50,8 @@ def uncalibrated_scorers(
 ) -> list[Scorer]:
     """A scorer for each kind of plasma input. Sequencing needs a `model`, and so positions."""
     sequencing = [mixture_scorer(model, "counts"), mixture_scorer(model, "reads")] if model else []
+    if not background:
+        return sequencing
     return [*sequencing, ranking_scorer(markers, background, "array"), ranking_scorer(markers, background, "qpcr")]
 
 

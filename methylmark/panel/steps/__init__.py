@@ -35,6 +35,7 @@ class Batch:
     values: np.ndarray  # samples x columns
     data: AnnData | None = None  # the input as it was read, for steps that need its counts or reads
     details: dict[str, np.ndarray] = field(default_factory=dict)  # more output columns; a "reason" means no_call
+    sources: np.ndarray | None = None  # where the first step's columns are in `data`; -1 where one is absent
 
     def with_values(self, values: np.ndarray, **details: np.ndarray) -> "Batch":
         """The batch with new values, and any new output columns."""

@@ -10,6 +10,7 @@ from methylmark.io.read_calls import CONVERSION_COLUMNS, conversion_faults
 from methylmark.panel.plasma.inference import Finding, Mixture
 from methylmark.panel.plasma.model import PlasmaModel
 from methylmark.panel.plasma.samples import plasma_samples
+from methylmark.panel.prediction import given_reasons
 from methylmark.panel.provenance import CONTENT
 from methylmark.panel.steps import Batch, Step
 
@@ -17,10 +18,11 @@ _ESTIMATES = ["tumor_fraction", "fraction_low", "fraction_high"]
 
 
 def run(step: Step, batch: Batch) -> Batch:
-    assert batch.data is not None
+    if batch.data is None:
+        raise ValueError("a mixture needs counts or reads")
     obs, method, model = batch.data.obs, step.params["method"], msgspec.json.encode(step.params["model"])
     samples = plasma_samples(batch.data, with_calls=method == "reads")
-    given = obs["reason"].astype(object).fillna("") if "reason" in obs else [""] * len(obs)
+    given = given_reasons(batch.data)
     faults = [first or second for first, second in zip(given, conversion_faults(obs, method), strict=True)]
     findings = [
         Finding(reason=fault) if fault else _mixture(model, sample.genome).examine(sample, method)

@@ -2,7 +2,8 @@
 
 - ``accepts(path) -> bool``: whether the file looks like its kind of input, without reading it all;
 - ``read(path, panel, options) -> AnnData``: the file's samples, with their kind in ``uns``;
-- optionally ``is_companion(path, paths) -> bool``: whether reading another of `paths` takes this one in too.
+- optionally ``open_up(paths) -> list[Path]``: the files to read one by one, with folders opened and indexes left out;
+- optionally ``read_joined(paths, panel, options) -> AnnData | None``: all the files as one dataset, if they make one.
 """
 
 from collections.abc import Sequence
@@ -19,12 +20,19 @@ class ReadOptions:
     samples: Samples | None = None
     genome: str | None = None
     specimen: str | None = None
-    modality: str | None = None
+    modality: str | Sequence[str] | None = None  # for a multi-omic panel, one for each file
     scale: str | None = None
     assay: PathLike | None = None  # qPCR targets and their CpGs
+    annotation: PathLike | None = None  # an array's manifest, for IDATs
     reference: PathLike | None = None  # the genome's sequence, for reads
     known_sites: Sequence[PathLike] = ()  # germline and artefact sites, for variants
     coordinates: str | None = None  # 0-based or 1-based, for count files that could be either
     orientation: str | None = None
+    normalization: str | None = None  # this and the next are by default those of the panel's training data
+    max_detection_p: float | None = None
+    probe_map: PathLike | None = None
+    replicates: str | None = None
+    min_depth: int | None = None
+    qpcr_scaling: str | None = None
     as_of: str | None = None  # the date on which health records are scored
     n_jobs: int | None = -1  # this file's share of the cores

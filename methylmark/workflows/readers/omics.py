@@ -1,19 +1,82 @@
-"""Matrices and the other files that `methylmark.io.read` takes."""
+"""Bisulfite reads, count files, matrices, and the other files that `methylmark.io.read` takes."""
 
+import contextlib
 from pathlib import Path
+from typing import Any
 
 from anndata import AnnData
 
-from methylmark import io
+from methylmark import schema
+from methylmark.genome import BUILDS
+from methylmark.io import dispatch
+from methylmark.io.file_ids import bare_name, ids_of_files
+from methylmark.panel.forms import READER_SETTINGS
 from methylmark.panel.frozen import Panel
+from methylmark.panel.plasma.builds import other_build_reason
+from methylmark.schema import InputError
 from methylmark.workflows.readers import ReadOptions
+
+_READS, _INDEXES = (".bam", ".cram", ".sam"), (".bai", ".crai")
+_PASSED_ON = (
+    *("scale", "specimen", "genome", "coordinates", "orientation", "assay", "annotation", "n_jobs"),
+    *("normalization", "max_detection_p", "probe_map", "min_depth", "qpcr_scaling"),
+)
 
 
 def accepts(path: Path) -> bool:
-    return path.suffix.lower() not in (".bam", ".cram", ".sam")
+    return True
+
+
+def open_up(paths: list[Path]) -> list[Path]:
+    files = [group[0] for group in dispatch.read_apart(paths) if group[0].suffix.lower() not in _INDEXES]
+    return [file for file in files if file in paths or not _is_sheet(file)]
 
 
 def read(path: Path, panel: Panel, options: ReadOptions) -> AnnData:
-    modalities = {marker.modality for marker in panel.markers}
-    modality = options.modality or (modalities.pop() if len(modalities) == 1 else None)
-    return io.read(path, modality=modality, scale=options.scale, specimen=options.specimen, genome=options.genome)
+    if path.suffix.lower() in _READS:
+        from methylmark.io.bisulfite_reads import read_alignments
+
+        data = read_alignments(path, panel=panel, genome=options.genome, reference=options.reference)
+    else:
+        stated = [options.modality] if isinstance(options.modality, str) else options.modality
+        modalities = set(stated or (marker.modality for marker in panel.markers))
+        modality = modalities.pop() if len(modalities) == 1 else None
+        data = dispatch.read(path, modality=modality, **_reading(panel, options))
+        _flag_other_build(data)
+    if options.samples is not None and list(data.obs_names) == [bare_name(path)]:
+        data.obs_names = ids_of_files([path], options.samples)
+    return data
+
+
+def read_joined(paths: list[Path], panel: Panel, options: ReadOptions) -> AnnData | None:
+    """The matrices of a multi-omic panel, joined by sample."""
+    if len(paths) < 2 or len({marker.modality for marker in panel.markers}) < 2:
+        return None
+    from methylmark.preprocess.joining import join_modalities
+
+    datasets = dispatch.read_modalities(paths, modality=options.modality, **_reading(panel, options))
+    return datasets[0] if len(datasets) == 1 else join_modalities(datasets)
+
+
+def _reading(panel: Panel, options: ReadOptions) -> dict[str, Any]:
+    """Only known settings are taken from the panel, so that it cannot name a file to read."""
+    stored = {name: value for scorer in panel.scorers for name, value in scorer.settings.items()}
+    settings = {name: stored[name] for name, kind in READER_SETTINGS.items() if isinstance(stored.get(name), kind)}
+    settings |= {name: value for name in _PASSED_ON if (value := getattr(options, name)) is not None}
+    if options.replicates:
+        settings |= {"samples": options.samples, "replicates": options.replicates}
+    return settings | {"panel": panel, "check_build": False}
+
+
+def _flag_other_build(data: AnnData) -> None:
+    """A file on the other build is readable, so it gets a ``no_call`` and is no failure."""
+    if "sites_covered" in data.obs and data.uns.get(schema.GENOME) in BUILDS:
+        own, other = data.obs["sites_covered"], data.obs["sites_covered_other_build"]
+        reason = other_build_reason(data.uns[schema.GENOME])
+        data.obs["reason"] = [reason if wrong else "" for wrong in (other >= 3) & (other > 3 * own)]
+
+
+def _is_sheet(path: Path) -> bool:
+    with contextlib.suppress(InputError, OSError):  # reading the file will name its fault
+        return dispatch.format_of(path) == "sample_sheet"
+    return False
