@@ -1,0 +1,29 @@
+site_name: methylmark
+site_description: From omics files to a small biomarker panel, an honest estimate of its accuracy, and a frozen scorer
+strict: true
+use_directory_urls: false
+validation:
+  omitted_files: warn
+  anchors: warn
+theme:
+  name: readthedocs
+  highlightjs: false
+  navigation_depth: 2
+markdown_extensions:
+  - mkdocs-click
+  - toc:
+      permalink: true
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options: { warnings: false }
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            heading_level: 3
+nav:
+  - index.md
