@@ -16,10 +16,11 @@ MAX_ROWS, MAX_COLUMNS = 20_000, 20_000
 _SAMPLE_COLUMNS = ("sample", "sample_id", "sample_name", "specimen_id", "id", "barcode")
 _IDENTIFIER = re.compile(
     r"(?i:(.*[\W_])?(id|mrn|uuid|accession|barcode)|(id|mrn)[\W_].*|(first|last|sur|full)?[\W_]?name|no\.?|nr|#|index|row"
-    r"|(sample|specimen|patient|subject|participant|donor|record|case|study|hospital|nhs|lab|row|serial)"
+    r"|(sample|specimen|patient|subject|participant|donor|person|pt|record|case|study|hospital|nhs|lab|row|serial)"
     r"[\W_]*(id|no\.?|nr|num|number|code|name|#)|sample|specimen|patient|subject|participant|donor|unnamed: \d+|)"
     r"|.*[a-z](ID|Id)"
 )
+_PERSON = re.compile(r"(?i)patient|subject|participant|donor|person|mrn|nhs|^p(a?t)?[\W_]?id")
 
 
 class Patients(NamedTuple):
@@ -32,6 +33,12 @@ class Patients(NamedTuple):
 def is_identifier(name: str) -> bool:
     """Whether a column's name says that it holds ids or names."""
     return bool(_IDENTIFIER.fullmatch(name.strip()))
+
+
+def repeated_patients(table: pd.DataFrame) -> str | None:
+    """A column of patients' ids in which some repeat."""
+    named = (name for name in table if is_identifier(name) and _PERSON.search(name))
+    return next((name for name in named if not table[name].dropna().str.casefold().is_unique), None)
 
 
 def text_table(source: Samples) -> pd.DataFrame:

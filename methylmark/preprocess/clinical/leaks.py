@@ -20,6 +20,8 @@ def why_leaking(cells: Cells, y: np.ndarray, names: tuple[str, str]) -> str | No
     rates, p = _fill_rates(cells, y)
     if p < _CHANCE and rates.min() * _ONE_SIDED <= rates.max():
         return f"is filled in for {names[int(rates.argmax())]} {'only' if not rates.min() else 'almost only'}"
+    if is_numeric(cells) and (side := _placeholder_class(cells, y)) is not None:
+        return f"has one value for all {names[side]}, and others for the rest"
     counts = _by_level(cells, y)
     if counts is None or counts.sum(axis=0).min() < 5 or 3 * len(counts) > counts.sum():
         return None
@@ -45,6 +47,16 @@ def suspicions(cells: Cells, y: np.ndarray, names: tuple[str, str]) -> Iterator[
 def _fill_rates(cells: Cells, y: np.ndarray) -> tuple[np.ndarray, float]:
     sizes, filled = np.bincount(y, minlength=2), np.bincount(y[cells.filled], minlength=2)
     return filled / sizes, 1.0 if cells.filled.all() else float(np.squeeze(fisher_exact(*filled, *(sizes - filled))))
+
+
+def _placeholder_class(cells: Cells, y: np.ndarray) -> int | None:
+    """The class in which a number is only a placeholder, as a tumour size of 0 is in controls."""
+    values = cells.numbers(strict=False)
+    sides = [values[cells.is_number & (y == side)] for side in (0, 1)]
+    for side, (own, others) in enumerate((sides, sides[::-1])):
+        if min(len(own), len(others)) >= 5 and not np.ptp(own) and (others != own[0]).mean() >= _PURITY:
+            return side
+    return None
 
 
 def _by_level(cells: Cells, y: np.ndarray) -> np.ndarray | None:

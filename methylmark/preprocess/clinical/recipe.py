@@ -125,6 +125,11 @@ class _Profiles:
         self.recipe, self.abundances, self.shares = recipe, abundances, np.asarray(abundances.X)
         if abundances.n_vars < min(_FEWEST_TAXA, len(recipe.taxa) / 2) and abundances.n_obs > 1:
             raise InputError("The abundances list only a few taxa. Shares need each sample's whole profile.")
+        clades = {clade for f in recipe.features if f.kind == "taxon_ratio" for clade in f.sources}
+        if not (abundances.var != "").any(axis=None) and not set(map(name_key, clades)) <= set(
+            map(name_key, recipe.taxa)
+        ):
+            raise InputError(f"The abundances have no lineages in which to find {some_of(clades)}. Give --taxonomy.")
         listed = pd.DataFrame(self.shares, columns=abundances.var_names)
         self.known = listed.reindex(columns=recipe.taxa, fill_value=0.0)
         foreign = ~(self.known.sum(axis=1).to_numpy() >= _LEAST_KNOWN_SHARE)

@@ -188,8 +188,9 @@ def _splits(
     random_state: int,
 ) -> tuple[dict[Any, Split], str]:
     if leave_out is None:
-        made = own or outer_splits(inputs.cohort, n_folds=n_folds, n_repeats=n_repeats, random_state=random_state)
-        splits = check_splits(made, inputs.cohort)
+        if own is None:
+            own = outer_splits(inputs.cohort, n_folds=n_folds, n_repeats=n_repeats, random_state=random_state)
+        splits = check_splits(own, inputs.cohort)
         return dict(enumerate(splits)), f"{len(splits)} splits, with each patient on one side"
     if own is not None:
         raise InputError("Give either your own splits or a cohort column to leave out, not both.")

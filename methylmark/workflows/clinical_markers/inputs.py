@@ -13,7 +13,7 @@ from methylmark import schema
 from methylmark.evaluate.cohort import Cohort, define_cohort
 from methylmark.io.atomic import PathLike
 from methylmark.io.microbes.abundances import RANK
-from methylmark.io.patients import MAX_COLUMNS, Patients, read_patients
+from methylmark.io.patients import MAX_COLUMNS, Patients, read_patients, repeated_patients
 from methylmark.io.samples import Samples
 from methylmark.preprocess.clinical.cells import Cells
 from methylmark.preprocess.clinical.joining import further_columns, profiles_of, with_columns
@@ -96,6 +96,9 @@ def prepare(
     table = _matched(
         patients.table.iloc[define_cohort(patients.table, **contrast).rows], present, drop_unmatched, notes
     )
+    if contrast["group"] is None and (group := repeated_patients(table)):
+        contrast = contrast | {"group": group}
+        notes.append(f"Rows with the same {group!r} were taken as one patient, and kept on one side of every split.")
     cohort = define_cohort(table, **contrast)
     if others := len(patients.table) - len(table):
         notes.append(f"{len(table):,} of the table's rows were used, and {others:,} left out.")

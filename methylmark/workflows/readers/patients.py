@@ -11,7 +11,7 @@ import pandas as pd
 from anndata import AnnData
 
 from methylmark.io.patients import read_patients
-from methylmark.io.samples import match_ids
+from methylmark.io.samples import Samples, match_ids
 from methylmark.panel.frozen import Panel
 from methylmark.preprocess.clinical.joining import further_columns
 from methylmark.preprocess.clinical.recipe import REASON, Recipe, encode
@@ -28,31 +28,34 @@ def is_companion(path: Path, paths: list[Path]) -> bool:
 
 
 def read(path: Path, panel: Panel, options: ReadOptions) -> AnnData:
+    recipe = _recipe(panel)
+    return _from_profiles(path, recipe, options) if recipe.needs_abundances else _from_table(path, recipe, options)
+
+
+def read_frame(frame: pd.DataFrame, panel: Panel, options: ReadOptions) -> AnnData:
+    if (recipe := _recipe(panel)).needs_abundances:
+        raise InputError("This panel needs taxa. Give the files of microbial profiles, and the table as `samples`.")
+    return _from_table(frame, recipe, options)
+
+
+def _recipe(panel: Panel) -> Recipe:
     try:
-        recipe = msgspec.convert(panel.scorer_for("table").settings, Recipe)
+        return msgspec.convert(panel.scorer_for("table").settings, Recipe)
     except msgspec.ValidationError as error:
         raise InputError(f"The panel is damaged ({error}). Use the file as methylmark wrote it.") from error
-    table, profiles = (
-        _with_profiles(path, recipe, options) if recipe.needs_abundances else (_table(path, recipe, options), None)
-    )
-    unlisted = table.isna().all(axis=1).to_numpy() & bool(recipe.columns) & recipe.needs_abundances
-    data = encode(recipe, table, profiles)
-    data.obs.loc[unlisted, REASON] = "it has no row in the clinical table"
-    data.obs = data.obs.join(table.drop(columns=[REASON, "sample"], errors="ignore"))
-    return data
 
 
-def _table(path: Path, recipe: Recipe, options: ReadOptions) -> pd.DataFrame:
-    table = read_patients(path, usual_id=recipe.id_column).table
-    if options.samples is None:
-        return table
-    further = further_columns(options.samples, table.index, for_training=False)
-    if further.index.empty:
-        raise InputError(f"--samples has none of the ids of {path}, such as {some_of(table.index, 3)}.")
-    return table.join(further.drop(columns=table.columns, errors="ignore"))
+def _from_table(source: Samples, recipe: Recipe, options: ReadOptions) -> AnnData:
+    table = read_patients(source, usual_id=recipe.id_column).table
+    if options.samples is not None:
+        further = further_columns(options.samples, table.index, for_training=False)
+        if further.index.empty:
+            raise InputError(f"--samples has none of the table's ids, such as {some_of(table.index, 3)}.")
+        table = table.join(further.drop(columns=table.columns, errors="ignore"))
+    return _with_columns(encode(recipe, table), table)
 
 
-def _with_profiles(path: Path, recipe: Recipe, options: ReadOptions) -> tuple[pd.DataFrame, AnnData]:
+def _from_profiles(path: Path, recipe: Recipe, options: ReadOptions) -> AnnData:
     from methylmark.io.microbes.abundances import read_abundances
 
     if options.samples is None and recipe.columns:
@@ -60,11 +63,19 @@ def _with_profiles(path: Path, recipe: Recipe, options: ReadOptions) -> tuple[pd
             f"This panel needs taxa and the columns {some_of(recipe.columns)}. Give the microbial profiles as the "
             "files, and the clinical table with --samples."
         )
-    if options.samples is None:
-        profiles = read_abundances(path, rank=recipe.rank)
-        return pd.DataFrame(index=profiles.obs_names), profiles
-    table = read_patients(options.samples, usual_id=recipe.id_column).table
-    profiles = read_abundances(path, rank=recipe.rank, known_samples=list(table.index))
-    matches = match_ids(list(profiles.obs_names), list(table.index))
-    profiles.obs_names = [matches.get(name, name) for name in profiles.obs_names]
-    return table.reindex(profiles.obs_names), profiles
+    sheet = pd.DataFrame() if options.samples is None else read_patients(options.samples, usual_id=recipe.id_column)[0]
+    profiles = read_abundances(
+        path, rank=recipe.rank, taxonomy=getattr(options, "taxonomy", None), known_samples=list(sheet.index)
+    )
+    matches = match_ids(list(profiles.obs_names), list(sheet.index))
+    table = sheet.reindex([matches.get(name, name) for name in profiles.obs_names])
+    data = encode(recipe, table, profiles)
+    if recipe.columns:
+        data.obs.loc[~table.index.isin(sheet.index), REASON] = "it has no row in the clinical table"
+    return _with_columns(data, table)
+
+
+def _with_columns(data: AnnData, table: pd.DataFrame) -> AnnData:
+    """The table's own columns go along, so that `validate` finds the labels there."""
+    data.obs = data.obs.join(table.drop(columns=[REASON, "sample"], errors="ignore"))
+    return data
