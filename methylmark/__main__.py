@@ -1,3 +1,17 @@
+"""The entry of the ``methylmark`` process."""
+
+import atexit
+import gc
+
 from methylmark.cli import main
 
-main()
+
+def run() -> None:
+    """Run a command. Searching the imported libraries for garbage would cost it up to a second, and free nothing."""
+    gc.set_threshold(300_000, 20, 20)
+    atexit.register(gc.freeze)
+    main(prog_name="methylmark")
+
+
+if __name__ == "__main__":
+    run()

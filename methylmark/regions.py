@@ -1,5 +1,6 @@
 """Co-methylation: growing each panel CpG into a region of neighbours that move with it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,11 +59,10 @@ class FeatureMap:
 
 
 def grow_regions(
-    values: np.ndarray,
+    values_of: Callable[[np.ndarray], np.ndarray],
     seeds: np.ndarray,
     feature_map: FeatureMap,
     *,
-    rows: np.ndarray,
     direction: np.ndarray,
     associated: np.ndarray,
     rules: RegionRules = RegionRules(),
@@ -71,8 +71,8 @@ def grow_regions(
 
     Parameters
     ----------
-    values
-        Features x samples, unpruned. Only the samples `rows` are looked at.
+    values_of
+        Gives some columns of the unpruned matrix, as training samples x features.
     seeds
         The panel's features, best first. Those with no position get no region.
     direction, associated
@@ -84,16 +84,10 @@ def grow_regions(
     """
     regions: list[GrownRegion] = []
     for seed in seeds[feature_map.place[seeds] >= 0]:
-        members = [
-            column
-            for column in feature_map.near(seed, rules.max_distance)
-            if column == seed
-            or (
-                associated[column]
-                and direction[column] == direction[seed]
-                and _spearman(values[seed, rows], values[column, rows]) >= rules.min_correlation
-            )
-        ]
+        near = feature_map.near(seed, rules.max_distance)
+        near = near[(near == seed) | (associated[near] & (direction[near] == direction[seed]))]
+        values = dict(zip(near, values_of(near).T, strict=True))
+        members = [c for c in near if c == seed or _spearman(values[seed], values[c]) >= rules.min_correlation]
         regions = _merge_in(regions, GrownRegion(np.array(members), [int(seed)], int(direction[seed])), feature_map)
     return regions
 

@@ -1,14 +1,42 @@
-"""Leaving one cohort out: the test of whether a model travels to another centre, batch or study."""
+"""Choosing the outer splits. Leaving one cohort out tests whether a model travels to another centre or batch."""
+
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from methylmark.evaluate.characteristics import as_categories
 from methylmark.evaluate.cohort import Cohort
-from methylmark.evaluate.splits import Split, check_splits
-from methylmark.schema import InputError, log, some_of
+from methylmark.evaluate.splits import Split, check_splits, outer_splits
+from methylmark.schema import InputError, find_name, log, some_of
 
 MAX_COHORTS = 100
+
+
+def choose_splits(
+    cohort: Cohort,
+    obs: pd.DataFrame,
+    *,
+    own: Iterable[Split] | None = None,
+    leave_out: str | None = None,
+    n_folds: int = 5,
+    n_repeats: int | None = None,
+    random_state: int = 0,
+) -> tuple[dict[Any, Split], str]:
+    """The user's own splits, or those that leave a cohort out, or repeated folds; and a phrase that says which.
+
+    Splits go by the cohort that they test, or else by number.
+    """
+    if own is not None and leave_out is not None:
+        raise InputError("Give either your own splits or a cohort column to leave out, not both.")
+    if leave_out is not None:
+        named = leave_one_cohort_out(cohort, obs[find_name(leave_out, obs.columns, what="column")])
+        return named, f"{len(named)} splits that each left one cohort out ({', '.join(named)})"
+    if own is None:
+        own = outer_splits(cohort, n_folds=n_folds, n_repeats=n_repeats, random_state=random_state)
+    splits = check_splits(own, cohort)
+    return dict(enumerate(splits)), f"{len(splits)} outer splits, with each patient on one side"
 
 
 def leave_one_cohort_out(cohort: Cohort, origins: pd.Series) -> dict[str, Split]:

@@ -15,7 +15,7 @@ from methylmark.evaluate.cohort import Cohort
 from methylmark.evaluate.evaluation import Fold
 from methylmark.evaluate.metrics import auc
 from methylmark.evaluate.nesting import case_scores, threshold_from_folds
-from methylmark.evaluate.splits import Split, rotating_splits
+from methylmark.evaluate.splits import Split, require_patients, rotating_splits
 from methylmark.models.forest import RandomForest
 from methylmark.models.frozen import BinaryClassifier
 from methylmark.panel.steps import Step
@@ -273,8 +273,9 @@ class StepwiseForest(BinaryClassifier):
 
     def rank(self, matrix: FeatureMatrix, cohort: Cohort) -> list[Ranking]:
         """The ranking on the whole cohort, then those on the training rows of each of the sweep's splits."""
+        require_patients(cohort, 3, purpose="selection, within each training set,")
         training_sets = [cohort.rows, *(cohort.rows[train] for train, _ in self.sweep_splits(cohort))]
-        y = np.zeros(matrix.values.shape[1], dtype=int)
+        y = np.zeros(matrix.n_samples, dtype=int)
         y[cohort.rows] = cohort.y
         rules = RankingRules(**{field.name: getattr(self, field.name) for field in fields(RankingRules)})
         return rank_features(matrix, y, training_sets, rules, n_kept=self.max_features, n_jobs=self.n_jobs)
@@ -285,10 +286,9 @@ class StepwiseForest(BinaryClassifier):
         rules = RegionRules(self.region_distance, self.region_correlation, self.region_fdr)
         direction, associated = ranking.associations(rules.fdr)
         return grow_regions(
-            matrix.values,
+            lambda columns: matrix.take(columns)[ranking.rows],
             seeds,
             feature_map,
-            rows=ranking.rows,
             direction=direction,
             associated=associated,
             rules=rules,

@@ -15,7 +15,7 @@ class Block:
     """The features of one modality."""
 
     modality: str
-    columns: np.ndarray  # their places in the whole matrix
+    columns: np.ndarray  # their places in the whole matrix, ascending
     values: np.ndarray  # features x samples: betas, or log2 expression
     tested: np.ndarray  # what the t test sees: M-values, or the same log2 expression
 
@@ -24,7 +24,6 @@ class Block:
 class FeatureMatrix:
     """Features x samples, in a block per modality."""
 
-    values: np.ndarray
     blocks: list[Block]
     covariates: np.ndarray | None = None  # samples x columns, which the differential test allows for
 
@@ -33,25 +32,39 @@ class FeatureMatrix:
         """From samples x features, with one modality for all the features or one for each."""
         values = np.ascontiguousarray(np.transpose(X), dtype=np.float32)
         if isinstance(modality, str):
-            return cls(values, [_block(modality, np.arange(len(values)), values)])
+            return cls([_block(modality, np.arange(len(values)), values)])
         if len(modality) != len(values):
             raise InputError(f"There are {len(modality)} modalities for {len(values)} features.")
         columns = {name: np.flatnonzero(np.asarray(modality) == name) for name in dict.fromkeys(modality)}
-        return cls(values, [_block(name, members, values[members]) for name, members in columns.items()])
+        return cls([_block(name, members, values[_as_slice(members)]) for name, members in columns.items()])
+
+    @property
+    def n_samples(self) -> int:
+        """How many samples it holds, whatever their labels."""
+        return self.blocks[0].values.shape[1]
 
     def with_expression(self, new: dict[str, np.ndarray]) -> "FeatureMatrix":
-        """A copy in which some expression modalities have other values, given as samples x features."""
-        values, blocks = self.values.copy(), []
-        for block in self.blocks:
-            if block.modality in new:
-                values[block.columns] = new[block.modality].T
-                block = _block(block.modality, block.columns, values[block.columns])
-            blocks.append(block)
-        return replace(self, values=values, blocks=blocks)
+        """The matrix with other values, given as samples x features, for some expression modalities."""
+        blocks = [
+            _block(b.modality, b.columns, np.ascontiguousarray(new[b.modality].T)) if b.modality in new else b
+            for b in self.blocks
+        ]
+        return replace(self, blocks=blocks)
 
     def take(self, columns: np.ndarray) -> np.ndarray:
         """Some features, as samples x features."""
-        return self.values[columns].T.astype(np.float64)
+        columns = np.asarray(columns, dtype=np.intp)
+        taken = np.empty((len(columns), self.n_samples))
+        for block in self.blocks:
+            places = np.minimum(block.columns.searchsorted(columns), len(block.columns) - 1)
+            held = block.columns[places] == columns
+            taken[held] = block.values[places[held]]
+        return taken.T
+
+
+def _as_slice(members: np.ndarray) -> np.ndarray | slice:
+    """A modality's features usually lie together, and then need no copy."""
+    return slice(members[0], members[-1] + 1) if members[-1] - members[0] == len(members) - 1 else members
 
 
 def _block(modality: str, columns: np.ndarray, values: np.ndarray) -> Block:

@@ -18,12 +18,13 @@ from methylmark.panel.site_lists import spans_of
 from methylmark.parallel import progress
 from methylmark.preprocess.features import Annotation, describe_features
 from methylmark.preprocess.joining import Datasets, join_modalities
+from methylmark.preprocess.masks import Masks
 from methylmark.regions import FeatureMap, GrownRegion
-from methylmark.schema import InputError
 from methylmark.workflows.background import Backgrounds, find_silent
 from methylmark.workflows.discovery_result import Discovery, RegionResult, size_curve
 from methylmark.workflows.omics_cohort import OmicsCohort
 from methylmark.workflows.plasma_panels import for_plasma
+from methylmark.workflows.quality import screened
 
 
 def discover(
@@ -35,6 +36,7 @@ def discover(
     group: str | None = None,
     annotation: Annotation | None = None,
     genome: str | None = None,
+    masks: Masks = "all",
     covariates: str | Sequence[str] = (),
     quantile: bool | None = None,
     background: Backgrounds | None = None,
@@ -58,6 +60,9 @@ def discover(
         The column that names each sample's patient. By default a column such as ``patient``, or TCGA barcodes.
     annotation, genome
         Probe positions, and their build if they name none. Without positions there are no regions.
+    masks
+        The CpGs to leave out, where the annotation marks them: any of ``sex``, ``snp`` and ``cross-reactive``; or
+        ``all`` or ``none``.
     covariates
         Columns of ``obs``, such as age or batch, that the differential test allows for.
     quantile
@@ -66,7 +71,7 @@ def discover(
         For plasma: matrices of blood and healthy tissues. Only gains of methylation are ranked, at the probes whose
         95th percentile is below the limit in each of them.
     wide
-        With a background, also make a signature of this many probes for shallow sequencing.
+        Also make a signature of this many probes for shallow sequencing.
     splits
         Your own outer splits: pairs of training and test samples, as ids or as positions among the cases and controls.
     leave_out
@@ -82,23 +87,20 @@ def discover(
     """
     estimator = configured_estimator(settings)
     data = data if isinstance(data, AnnData) else join_modalities(data)
-    contrast: dict[str, Any] = {"label": label, "case": case, "control": control, "group": group}
-    silence = None
+    contrast: dict[str, Any] = {"label": label, "case": case, "control": control}
+    data = screened(data, **contrast, annotation=annotation, genome=genome, masks=masks)
+    betas = None
     if background is not None:
-        features = describe_features(data, annotation, genome=genome)
-        silence = find_silent(features, background, define_cohort(data.obs, **contrast), limit=background_limit)
-        data, annotation = silence.keep(data, features), None
+        features, cohort = describe_features(data), define_cohort(data.obs, **contrast, group=group)
+        silence = find_silent(features, background, cohort, limit=background_limit)
+        data, betas = silence.keep(data, features), silence.betas
         estimator.set_params(gains_only=True)
-    elif wide:
-        raise InputError("A wide signature is for plasma, and needs a background: give --background.")
-    inputs = OmicsCohort.prepare(
-        data, **contrast, annotation=annotation, genome=genome, covariates=covariates, quantile=quantile
-    )
+    inputs = OmicsCohort.prepare(data, **contrast, group=group, covariates=covariates, quantile=quantile)
     splits, resampling = inputs.outer_splits(splits, leave_out, n_folds, n_repeats, estimator.random_state)
     facts = {"label": label, "covariates": covariates, "settings": plain_settings(estimator)}
     provenance = inputs.provenance(method="stepwise random forest", random_state=estimator.random_state, **facts)
     found = _discover(estimator, inputs, splits, provenance, f"The whole selection was repeated inside {resampling}.")
-    return found if silence is None else for_plasma(found, silence.betas, wide)
+    return for_plasma(found, betas, wide)
 
 
 def _discover(

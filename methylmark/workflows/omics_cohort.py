@@ -10,10 +10,10 @@ from anndata import AnnData
 
 from methylmark import schema
 from methylmark.evaluate.cohort import Cohort, Labels, define_cohort
-from methylmark.evaluate.cohort_splits import leave_one_cohort_out
-from methylmark.evaluate.splits import Split, check_splits, outer_splits
+from methylmark.evaluate.cohort_splits import choose_splits
+from methylmark.evaluate.splits import Split
 from methylmark.models.stepwise import Signature
-from methylmark.panel.forms import table_form
+from methylmark.panel.forms import reader_settings, table_form
 from methylmark.panel.frozen import Panel
 from methylmark.panel.parts import Marker, Region, Scorer
 from methylmark.panel.provenance import describe_origin, fingerprints
@@ -23,7 +23,6 @@ from methylmark.preprocess.covariates import covariate_columns
 from methylmark.preprocess.features import Annotation, describe_features
 from methylmark.preprocess.quantiles import Quantiles
 from methylmark.preprocess.scales import model_values
-from methylmark.schema import InputError
 from methylmark.select.matrix import Block, FeatureMatrix
 
 FEWEST_FOR_QUANTILES = 500
@@ -82,16 +81,9 @@ class OmicsCohort:
         self, own: Iterable[Split] | None, leave_out: str | None, n_folds: int, n_repeats: int | None, random_state: int
     ) -> tuple[list[Split], str]:
         """The user's own splits, or those that leave a cohort out, or repeated folds; and a phrase that says which."""
-        if own is not None and leave_out is not None:
-            raise InputError("Give either your own splits or a cohort column to leave out, not both.")
-        if leave_out is not None:
-            origins = self.obs[schema.find_name(leave_out, self.obs.columns, what="sample sheet column")]
-            named = leave_one_cohort_out(self.cohort, origins)
-            return list(named.values()), f"{len(named)} splits that each left one cohort out ({', '.join(named)})"
-        if own is None:
-            own = outer_splits(self.cohort, n_folds=n_folds, n_repeats=n_repeats, random_state=random_state)
-        splits = check_splits(own, self.cohort)
-        return splits, f"{len(splits)} outer splits, with each patient on one side"
+        folds = {"n_folds": n_folds, "n_repeats": n_repeats, "random_state": random_state}
+        named, phrase = choose_splits(self.cohort, self.obs, own=own, leave_out=leave_out, **folds)
+        return list(named.values()), phrase
 
     def provenance(self, *, method: str, **facts: Any) -> dict[str, Any]:
         """Where a panel fitted here came from, with the fingerprints of the samples and patients that it saw."""
@@ -116,8 +108,8 @@ class OmicsCohort:
             kind, specimen = self.data.uns.get(schema.KIND, "array"), self.data.uns.get(schema.SPECIMEN, "tissue")
             inputs, steps = self._normalizing_steps(signature.columns)
             steps += signature.model.steps_
-            form = table_form(self.data, markers)
-            scorers = [Scorer(kind, "omics", steps, signature.threshold, specimen=specimen, columns=inputs, form=form)]
+            facts: dict[str, Any] = {"settings": reader_settings(self.data), "form": table_form(self.data, markers)}
+            scorers = [Scorer(kind, "omics", steps, signature.threshold, specimen=specimen, columns=inputs, **facts)]
         return Panel(
             name=name,
             case=self.cohort.case,
