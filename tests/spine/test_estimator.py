@@ -68,10 +68,9 @@ def test_a_neighbour_joins_only_if_near_correlated_associated_and_of_the_same_di
     }  # fmt: skip
     features = pd.DataFrame(sites.values(), index=list(sites), columns=["chrom_hg38", "pos_hg38"])
     regions = grow_regions(
-        values,
+        lambda columns: values[columns].T,
         np.array([0, 7]),
         FeatureMap.of(features),
-        rows=np.arange(30),
         direction=np.where(features.index == "opposite", -1, 1),
         associated=features.index != "unassociated",
     )
