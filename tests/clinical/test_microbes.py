@@ -19,6 +19,7 @@ SHARES = pd.DataFrame([[0.6, 0.2, 0.2], [0.25, 0.75, 0]], index=["A", "B"], colu
 PARENTS = "k__Bacteria\t100\t100\nk__Bacteria|g__Roseburia\t80\t100\nk__Bacteria|g__Fusobacterium\t20\t0\n"
 LAYOUTS = {
     "plain.tsv": COUNTS.to_csv(sep="\t"),
+    "totals.csv": pd.concat([COUNTS, COUNTS.sum().to_frame("Total").T]).assign(Sum=9).to_csv(index_label="taxon"),
     "samples_in_rows.csv": SHARES.to_csv(index_label="sample"),
     "european.csv": "Stool study;;\n\n" + (SHARES.T * 100).to_csv(sep=";", decimal=",", index_label="Species"),
     "merged.txt": "#mpa_vJun23\n" + (SHARES.T.set_axis(COUNTS.index) * 100).to_csv(sep="\t") + PARENTS,
@@ -66,10 +67,11 @@ def test_mothur_finds_its_taxonomy(tmp_path):
 def test_real_metaphlan_profiles(name, shared):
     path = shared / "clinical/formats" / name
     listed = pd.read_csv(path, sep="\t", comment="#", header=None, index_col=0)[2]
-    for rank in ("phylum", "genus", "species"):
-        wanted = listed[listed.index.str.contains(rf"\|{rank[0]}__[^|]*$")].rename(lambda clade: clade.split("__")[-1])
-        found = read_abundances(path, rank=rank).to_df().iloc[0]
-        np.testing.assert_allclose(100 * found[wanted.index], wanted, atol=5e-3)  # its own ranks differ by 0.003
+    species = listed[listed.index.str.contains(r"\|s__[^|]*$")]
+    for rank in ("phylum", "genus", "species"):  # MetaPhlAn 4's own higher rows contradict its species in places
+        wanted = species.groupby(species.index.str.extract(rf"\|{rank[0]}__([^|]*)", expand=False)).sum()
+        found = 100 * read_abundances(path, rank=rank).to_df().iloc[0]
+        assert found.to_dict() == pytest.approx(wanted.to_dict(), abs=1e-4)
 
 
 def test_real_biom_tables(shared):
@@ -96,6 +98,7 @@ def test_clr_ratios_and_the_rule_for_zeros(tmp_path):
         ("taxon\tA\tB\nx\t1\t-2\ny\t1\t1\n", "negative"),
         ("taxon\tA\tB\nx\t1\t2\ny\t1\tmany\n", "'many' in row 'y', column 'B'"),
         ("taxon\tA\tA\nx\t1\t2\ny\t1\t1\n", "Duplicate"),
+        ("taxon\tA\tB\nx\t1.029\t20\ny\t7\t1\n", "decimals or thousands"),
         ("taxon\tA\tB\n", "no abundances"),
         (LAYOUTS["dense.biom"][:-20], "not a whole BIOM"),
     ],

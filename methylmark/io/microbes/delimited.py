@@ -12,7 +12,7 @@ from methylmark.io.microbes.counts import Counts, require_size
 from methylmark.io.microbes.lineages import RANKS, depth, leaves, parse_lineage
 from methylmark.io.samples import match_ids, require_unique
 from methylmark.io.tables import find_column, name_key, parse_cells, read_table
-from methylmark.io.text import MISSING, Layout, head_lines, line_blocks, sniff
+from methylmark.io.text import MISSING, TOTAL, Layout, head_lines, line_blocks, sniff
 from methylmark.io.workbooks import as_text_file
 from methylmark.schema import InputError, log
 
@@ -21,6 +21,7 @@ _NOT_SAMPLES = {name_key(name) for name in (*_LINEAGE_COLUMNS, *RANKS, "domain",
 _MARKED_HEADER = re.compile(r'(?i)"?#\s?(clade.name|otu.?id|feature.?id|taxonomy|name\b)')
 _SAMPLE_LINE = re.compile(r'(?i)"?#(sample.?id\b|.*\tmetaphlan\d?_analysis)')
 _PROFILE_SUFFIX = re.compile(r"(?i)(?<=.)[._-](metaphlan\d?|(taxonomic_)?profile(d_metagenome)?)([._-].*)?$")
+_THOUSANDS = r"^[1-9]\d{0,2}\.\d{3}$"
 _UNNAMED = re.compile(r"(?i)metaphlan\d?_analysis|relative.abundance")
 
 
@@ -84,8 +85,8 @@ def _clades_by_samples(
     columns: dict[str, pl.Series], layout: Layout, lines: list[str], path: Path, known_samples: Sequence[str]
 ) -> Counts:
     (corner, first), *others = columns.items()
-    kept = ~first.str.starts_with("#").fill_null(False)
-    rest = {name: column.filter(kept) for name, column in others}
+    kept = pl.Series([not (name and (name[0] == "#" or TOTAL.fullmatch(name))) for name in first], dtype=pl.Boolean)
+    rest = {name: column.filter(kept) for name, column in others if not TOTAL.fullmatch(name)}
     ids = _names(first.filter(kept), path)
     if "" in rest:
         raise InputError(f"{path} has a column of values with no name in the header. Name it or remove it.")
@@ -147,4 +148,7 @@ def _numbers(columns: dict[str, pl.Series], rows: list[str], layout: Layout, pat
             f"{path}: {text[int(bad[0])] or ''!r} in row {rows[row][-60:]!r}, column {list(columns)[column]!r}, is not "
             "an abundance. Write 0 for a taxon that was not found; if the file is cut off, copy it again."
         )
+    parts = text.filter(numbers % 1 != 0)
+    if 0 < len(parts) < np.count_nonzero(numbers) / 2 and numbers.max() < 1000 and parts.str.contains(_THOUSANDS).all():
+        raise InputError(f"{path}: the point in {parts[0]!r} could mark decimals or thousands. Save plain counts.")
     return numbers.reshape(len(columns), len(rows)).T

@@ -12,6 +12,7 @@ _PREFIXED = re.compile(r"(?:([dkpcofgst])|D_\d+|sk)?__(.*)")
 _RANK_OF = {letter: rank for rank, letter in enumerate("kpcofgst")} | {"d": 0}
 _CONFIDENCE = re.compile(r"\([\d.]+\)$")
 _BINOMIAL = re.compile(r"\[?[A-Z][a-z]+\]?_[a-z]{2}.*")
+_NAMED_CLADE = re.compile(r"[pcofg]__(?!.*(?i:unclassified|unknown|uncultured|noname)).+")
 _R_SEPARATOR = re.compile(r"\.(?=[pcofgst]__)")  # what make.names leaves of | and ;
 
 
@@ -56,4 +57,6 @@ def leaves(clades: list[str]) -> list[bool]:
     listed = set(clades)
     strains = {clade for clade in clades if "|t__" in clade and clade.rpartition("|")[0] in listed}
     parents = {clade[: bar.start()] for clade in listed - strains for bar in re.finditer(r"\|", clade)}
-    return [clade not in strains and clade not in parents for clade in clades]
+    # MetaPhlAn 4 can list a family under one phylum and its genera under another, so parents go by name too.
+    names = {name for parent in parents if _NAMED_CLADE.fullmatch(name := parent.rpartition("|")[2])}
+    return [not (clade in strains or clade in parents or clade.rpartition("|")[2] in names) for clade in clades]

@@ -76,7 +76,8 @@ class Cells:
 
 def category_key(text: str) -> str:
     """What is left of a category without its letter case and common abbreviations."""
-    return _SYNONYMS.get(text.casefold(), text.casefold())
+    key = text.casefold().removesuffix(".")
+    return _SYNONYMS.get(key, key)
 
 
 def _value(found: re.Match[str] | None) -> float:

@@ -93,15 +93,11 @@ def prepare(
         patients = with_columns(patients, further)
     if profiles is not None:
         present["the abundances"] = profiles_of(profiles, patients.table.index).obs_names
-    table = _matched(
-        patients.table.iloc[define_cohort(patients.table, **contrast).rows], present, drop_unmatched, notes
-    )
+    table = _matched(_labelled(patients.table, contrast, notes), present, drop_unmatched, notes)
     if contrast["group"] is None and (group := repeated_patients(table)):
         contrast = contrast | {"group": group}
         notes.append(f"Rows with the same {group!r} were taken as one patient, and kept on one side of every split.")
     cohort = define_cohort(table, **contrast)
-    if others := len(patients.table) - len(table):
-        notes.append(f"{len(table):,} of the table's rows were used, and {others:,} left out.")
     if profiles is not None:
         profiles = profiles_of(profiles, table.index)
         profiles = profiles[:, np.asarray(profiles.X).any(axis=0)].copy()
@@ -130,6 +126,17 @@ def _read_profiles(abundances: Abundances, patients: Patients, reading: dict[str
             raise InputError("Read abundances, at the rank that you want, with methylmark.io.read_abundances.")
         return abundances
     return read_abundances(abundances, known_samples=list(patients.table.index), **reading)
+
+
+def _labelled(table: pd.DataFrame, contrast: dict[str, Any], notes: list[str]) -> pd.DataFrame:
+    """The cases and controls. The other labels are named, since one may be a slip of the pen."""
+    chosen = table.iloc[define_cohort(table, **contrast).rows]
+    others = table[find_name(contrast["label"], table, what="column")].drop(chosen.index).fillna("no label")
+    if len(others):
+        notes.append(
+            f"Left out {len(others):,} row(s) that are neither cases nor controls: {some_of(others.unique())}."
+        )
+    return chosen
 
 
 def _matched(table: pd.DataFrame, present: dict[str, pd.Index], drop: bool, notes: list[str]) -> pd.DataFrame:
