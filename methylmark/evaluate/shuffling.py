@@ -29,8 +29,8 @@ class PermutationTest:
 
     def __repr__(self) -> str:
         return (
-            f"p = {self.p:.3g}: AUC {self.observed:.3f} with the true labels, and {self.null.mean():.3f} on average "
-            f"over {len(self.null):,} shuffles"
+            f"AUC {self.observed:.3f} with the true labels, and {self.null.mean():.3f} on average "
+            f"over {len(self.null):,} shuffles (p = {self.p:.3g})"
         )
 
 
@@ -54,7 +54,9 @@ def shuffled_labels(cohort: Cohort, splits: Sequence[Split], n: int, *, random_s
     for number, (train, test) in enumerate(splits):
         sides[train, number], sides[test, number] = 1, 2
     patients = pd.factorize(cohort.patients)[0]
-    strata = np.unique(np.column_stack([sides, np.bincount(patients)[patients]]), axis=0, return_inverse=True)[1].ravel()
+    strata = np.unique(np.column_stack([sides, np.bincount(patients)[patients]]), axis=0, return_inverse=True)[
+        1
+    ].ravel()
     in_order = np.lexsort((patients, strata))
     rng = np.random.default_rng(random_state)
     for _ in range(n):

@@ -8,7 +8,7 @@ from methylmark.evaluate.evaluation import Evaluation
 from methylmark.evaluate.intervals import cross_validated_auc_interval, wilson_interval
 from methylmark.evaluate.metrics import auc, choose_threshold
 from methylmark.evaluate.screening import count_patients, with_interval
-from methylmark.schema import InputError
+from methylmark.schema import CASE, CONTROL, NO_CALL, InputError
 
 MAX_SUBGROUPS = 200
 
@@ -17,6 +17,8 @@ _UNKNOWN = (np.nan, (np.nan, np.nan))
 
 def by_subgroup(evaluation: Evaluation, groups: pd.Series, *, specificity: float | None = None) -> pd.DataFrame:
     """A row per subgroup: its patients, and its AUC, sensitivity and specificity with 95% intervals.
+
+    A ``no_call`` counts towards neither sensitivity nor specificity.
 
     Parameters
     ----------
@@ -27,10 +29,11 @@ def by_subgroup(evaluation: Evaluation, groups: pd.Series, *, specificity: float
         Call at the one threshold that gives this specificity over all the controls, not at the models' own.
     """
     predictions = evaluation.predictions
-    threshold = predictions["threshold"]
+    calls = predictions["call"]
     if specificity is not None:
         threshold = choose_threshold(predictions["is_case"], predictions["score"], specificity=specificity)
-    scored = predictions.assign(right=(predictions["score"] >= threshold) == (predictions["is_case"] == 1))
+        calls = calls.where(calls == NO_CALL, np.where(predictions["score"] >= threshold, CASE, CONTROL))
+    scored = predictions.assign(call=calls)
     subgroups = _subgroups(groups, predictions["sample"])
     controls = scored[scored["is_case"] == 0]
     rows = {name: _describe(members, controls) for name, members in scored.groupby(subgroups, observed=True)}
@@ -43,7 +46,7 @@ def _subgroups(groups: pd.Series, samples: pd.Series) -> pd.Categorical:
         raise InputError(f"{groups.name or 'The subgroups'!r} has no value for any of these samples, by their ids.")
     if is_measurement(groups):
         middle = groups.median()
-        groups = pd.cut(groups, [-np.inf, middle, np.inf], labels=[f"up to {middle:g}", f"over {middle:g}"])
+        groups = pd.cut(groups, [-np.inf, middle, np.inf], labels=[f"up to {middle:.4g}", f"over {middle:.4g}"])
     else:
         groups = as_categories(groups)
     if groups.nunique() > MAX_SUBGROUPS:
@@ -55,8 +58,9 @@ def _describe(members: pd.DataFrame, all_controls: pd.DataFrame) -> dict[str, fl
     n_cases, n_controls = count_patients(members)
     row: dict[str, float] = {"n_cases": n_cases, "n_controls": n_controls}
     row |= with_interval("auc", *_mean_auc(members if n_controls else pd.concat([members, all_controls])))
-    for name, side, n in (("sensitivity", 1, n_cases), ("specificity", 0, n_controls)):
-        rate = members["right"][members["is_case"] == side].mean()
+    for name, side, right in (("sensitivity", 1, CASE), ("specificity", 0, CONTROL)):
+        called = members[(members["is_case"] == side) & (members["call"] != NO_CALL)]
+        rate, n = (called["call"] == right).mean(), called["patient"].nunique()
         row |= with_interval(name, *((rate, wilson_interval(rate, n)) if n else _UNKNOWN))
     return row
 

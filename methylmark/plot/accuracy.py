@@ -47,7 +47,7 @@ def precision_recall(evaluations: Evaluations, *, prevalence: float | None = Non
         ax.plot(_GRID, mean, label=label, drawstyle="steps-pre", **line_style(number))
         ax.axhline(share, linestyle=":", color=GUIDE_COLOR)
     ax.set(xlabel="Recall (sensitivity)", ylabel="Precision (PPV)", xlim=_UNIT, ylim=_UNIT, aspect="equal")
-    legend(ax)
+    legend(ax, "lower left" if ax.dataLim.y0 > 0.25 else "best")
     return ax
 
 
@@ -66,7 +66,7 @@ def auc_by_size(curves: Tables, *, chosen: int | None = None, ax: Axes | None = 
         low, high = curve["auc"] - curve["sd"], np.minimum(curve["auc"] + curve["sd"], 1)
         ax.fill_between(curve.index, low, high, color=style["color"], alpha=0.3 / (1 + len(named)), linewidth=0)
     if chosen is not None:
-        ax.axvline(chosen, linestyle=":", color=GUIDE_COLOR, label=f"Chosen size: {chosen}")
+        ax.axvline(chosen, linestyle=":", color=GUIDE_COLOR, ymin=0.25, label=f"Chosen size: {chosen}")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set(xlabel="Features in the panel", ylabel="AUC")
     legend(ax, "lower right")

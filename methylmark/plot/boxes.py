@@ -9,7 +9,18 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from methylmark.plot.style import GUIDE_COLOR, axes_or_new, class_colors, class_order, legend, short, styled
+from methylmark.plot.style import (
+    GUIDE_COLOR,
+    MOST_VECTORS,
+    axes_or_new,
+    class_colors,
+    class_order,
+    legend,
+    short,
+    styled,
+    width_in_inches,
+    wrapped,
+)
 
 _MOST_DOTS = 1000  # in one box; more only hide it
 _BOX_WIDTH = 0.8
@@ -41,7 +52,11 @@ def marker_boxes(
         ax.text(place, 1.01, text, transform=ax.get_xaxis_transform(), ha="center", va="bottom", fontsize="x-small")
     _name_places(ax, [short(name, 22) for name in values.columns])
     ax.set_ylabel(ylabel)
-    legend(ax, None, handles=[Patch(color=color, label=short(name)) for name, color in colors.items()])
+    legend(
+        ax,
+        "above" if p is None else None,
+        handles=[Patch(color=color, label=short(name)) for name, color in colors.items()],
+    )
     return ax
 
 
@@ -63,9 +78,12 @@ def score_boxes(
         _boxes(ax, scores[labels == name].to_numpy()[:, None], np.array([place]), 0.6, color)
     if threshold is not None:
         ax.axhline(threshold, linestyle="--", color=GUIDE_COLOR, label="Threshold")
-    _name_places(ax, [f"{short(name, 22)}\nn = {scores[labels == name].count():,}" for name in order])
+    letters = max(int(width_in_inches(ax) / len(order) / 0.085), 10)
+    _name_places(
+        ax, [f"{wrapped(short(name, 2 * letters), letters)}\nn = {scores[labels == name].count():,}" for name in order]
+    )
     ax.set_ylabel(ylabel)
-    legend(ax, None)
+    legend(ax, "above")
     return ax
 
 
@@ -87,11 +105,12 @@ def _boxes(ax: Axes, values: np.ndarray, places: np.ndarray, width: float, color
     x = places + rng.uniform(-0.4, 0.4, shown.shape) * width
     size, alpha = np.interp(len(shown), [10, 300], [24, 5]), np.interp(len(shown), [10, 300], [0.9, 0.45])
     sns.scatterplot(x=x.ravel(), y=shown.ravel(), color=color, s=size, alpha=alpha, linewidth=0, ax=ax)
+    ax.collections[-1].set_rasterized(shown.size > MOST_VECTORS)
 
 
 def _name_places(ax: Axes, names: list[str]) -> None:
     longest = max(len(line) for name in names for line in name.splitlines() or [""])
-    room = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi / len(names)  # inches
+    room = width_in_inches(ax) / len(names)
     slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if longest * 0.085 > room else {}
     ax.set_xticks(range(len(names)), names, **slant)
     ax.set_xlim(-0.55, len(names) - 0.45)

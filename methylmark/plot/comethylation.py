@@ -41,7 +41,7 @@ def regional(
     Parameters
     ----------
     betas, is_case
-        Samples x CpGs, and whether each sample is a case. Association is by the rank-sum test.
+        Samples x CpGs, and whether each sample is a case. Association is by the rank-sum test, with a line at 0.05.
     features, genome
         An annotation indexed by CpG, and the build to draw it on; by default its first.
     reference, span
@@ -98,10 +98,11 @@ def _lay_out(figure: Figure | None) -> dict[str, Axes]:
 
 def _association(ax: Axes, x: np.ndarray, strength: np.ndarray, shades: np.ndarray, at: int, name: str) -> None:
     ax.scatter(x, strength, 34, np.nan_to_num(shades), edgecolors="#333333", linewidths=0.6, **_SHADES)
-    ax.plot(x[at], strength[at], "D", color="black", markersize=7, label=name)
-    ax.axhline(-np.log10(0.05), linestyle=":", color=GUIDE_COLOR, label="p = 0.05")
-    ax.set(ylabel="-log10 p", ylim=(0, 1.3 * max(np.nan_to_num(strength).max(), 1.5)))
-    ax.legend(loc="upper right", ncols=2, fontsize="small", borderaxespad=0.1)
+    ax.plot(x[at], strength[at], "D", color="black", markersize=7)
+    side = "left" if x[at] < np.mean(ax.get_xlim()) else "right"
+    ax.annotate(name, (x[at], strength[at]), (0, 7), textcoords="offset points", ha=side, fontsize="small")
+    ax.axhline(-np.log10(0.05), linestyle=":", color=GUIDE_COLOR)
+    ax.set(ylabel="-log10 p", ylim=(0, 1.25 * max(np.nan_to_num(strength).max(), 1.5)))
     ax.xaxis.set(major_locator=MaxNLocator(4, integer=True), ticks_position="top", label_position="top")
     ax.xaxis.set_major_formatter("{x:,.0f}")
     ax.spines["top"].set_visible(True)
@@ -161,7 +162,7 @@ def _triangle(ax: Axes, correlation: np.ndarray, names: pd.Index) -> None:
     n = len(names)
     i, j = np.indices((n + 1, n + 1))
     pairs = np.ma.masked_where(np.tri(n, k=-1, dtype=bool) | np.isnan(correlation), correlation)
-    mesh = ax.pcolormesh((i + j) / 2, (j - i) / 2, pairs, **_SHADES)
+    mesh = ax.pcolormesh((i + j) / 2, (j - i) / 2, pairs, rasterized=n > 15, **_SHADES)
     ax.set(xlim=(0, n), ylim=(n / 2, 0), yticks=[], xticks=[])
     ax.spines[:].set_visible(False)
     for place, name in enumerate(names if n <= _MOST_NAMES else []):

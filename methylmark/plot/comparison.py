@@ -46,5 +46,5 @@ def permutation_null(null: np.ndarray, observed: float, *, ax: Axes | None = Non
     ax.axvline(observed, color=CASE_COLOR, linewidth=2, label=f"True labels: {observed:.3f}")
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="Nested AUC", ylabel="Permutations", xlim=(-0.02, 1.02))
-    legend(ax, "lower left", bbox_to_anchor=(0, 1), ncols=2)
+    legend(ax, "above")
     return ax

@@ -60,7 +60,7 @@ def embedding(
         sns.scatterplot(x=x[~known], y=y[~known], color=_UNKNOWN_COLOR, label="other", legend=False, zorder=0.5, **dots)
     ax.set(xlabel=points.columns[0], ylabel=points.columns[1], xticks=[], yticks=[])
     if color is not None and not is_measurement(values):
-        legend(ax, None, title=title)
+        legend(ax, "above", title=title)
     return ax
 
 

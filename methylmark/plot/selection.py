@@ -8,7 +8,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from methylmark.plot.style import CASE_COLOR, CONTROL_COLOR, axes_or_new, legend, short, styled
+from methylmark.plot.style import CASE_COLOR, CONTROL_COLOR, MOST_VECTORS, axes_or_new, legend, short, styled
 
 _MUTED = "#b5b5b5"
 _CELLS = 250  # across a volcano; one dot stands for all in its cell
@@ -34,11 +34,12 @@ def volcano(differential: pd.DataFrame, *, highlight: Sequence[str] = (), ax: Ax
         rows = np.flatnonzero(members & tested)
         shown, label = rows[~pd.Index(cell[rows]).duplicated()], f"{name} ({len(rows):,})"
         look = {"color": color, "marker": marker, "s": 26 if len(x) < 500 else 12, "linewidth": 0}
+        look["rasterized"] = len(shown) > MOST_VECTORS
         sns.scatterplot(x=x[shown], y=y[shown], label=label, legend=False, ax=ax, **look)
     if (ringed := differential.index.isin(highlight)).any():
         ax.plot(x[ringed], y[ringed], "o", color="black", markerfacecolor="none", markeredgewidth=0.7, label="Panel")
     ax.set(xlabel="log2 fold change", ylabel="-log10 p")
-    legend(ax, "lower left", bbox_to_anchor=(0, 1), ncols=2, columnspacing=0.8, handletextpad=0.1)
+    legend(ax, "above")
     return ax
 
 
@@ -62,7 +63,7 @@ def selection_frequency(
         ax.axvline(cutoff, linestyle=":", color="black")
     if len(highlight):
         handles = [Patch(color=CONTROL_COLOR, label="In the panel"), Patch(color=_MUTED, label="Not in it")]
-        legend(ax, "lower left", handles=handles, bbox_to_anchor=(0, 1), ncols=2)
+        legend(ax, "above", handles=handles)
     return ax
 
 

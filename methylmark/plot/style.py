@@ -22,6 +22,7 @@ CONTROL_COLOR, CASE_COLOR = PALETTE[:2]
 GUIDE_COLOR = "#8a8a8a"
 MARKERS = "os^DvPX*"
 DIVERGING, SEQUENTIAL = "RdBu_r", "viridis"
+MOST_VECTORS = 1000  # dots in one artist; more go into SVG and PDF as an image, to keep the file small
 
 _DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.5, 1, 1.5)), (0, (1.5, 1.5)))
 _LEGEND_ROWS_INSIDE = 6
@@ -68,17 +69,27 @@ def class_colors(names: Sequence[object]) -> dict[Any, str]:
 
 
 def legend(ax: Axes, where: Any = "best", **options: Any) -> None:
-    """Add a legend if anything is labelled: inside the axes, or to their right if it is long or `where` is None."""
+    """Add any legend: in the axes, ``above`` them or, if it is long or `where` is None, to their right."""
     handles = options.pop("handles", None) or ax.get_legend_handles_labels()[0]
     if where is None or len(handles) > _LEGEND_ROWS_INSIDE:
         where, options = "upper left", {"bbox_to_anchor": (1.01, 1), "borderaxespad": 0} | options
+    elif where == "above":
+        longest = max((len(str(handle.get_label())) for handle in handles), default=0)
+        columns = max(int(width_in_inches(ax) / (0.068 * longest + 0.35)), 1)
+        spacing = {"borderaxespad": 0.1, "columnspacing": 0.9, "handlelength": 1.3, "handletextpad": 0.4}
+        where, options = "lower left", {"bbox_to_anchor": (0, 1), "ncols": columns} | spacing | options
     if handles:
         ax.legend(handles=handles, loc=where, fontsize="small", title_fontsize="small", alignment="left", **options)
 
 
+def width_in_inches(ax: Axes) -> float:
+    """About how much room the axes have, before any layout."""
+    return ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+
+
 def short(name: object, width: int = 28) -> str:
     """A name cut to fit a tick or a legend. Its middle goes, since long ids tend to differ at their ends."""
-    text = str(name)
+    text = " " * str(name).startswith("_") + str(name)  # or matplotlib leaves it out of legends
     return text if len(text) <= width else f"{text[: width // 2]}…{text[len(text) - (width - 1) // 2 :]}"
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from methylmark import schema
+from methylmark.io.detection import DETECTION, detected
 from methylmark.io.samples import match_ids, require_unique
 from methylmark.schema import InputError, some_of
 
@@ -17,6 +18,7 @@ Datasets = Sequence[AnnData] | Mapping[str, AnnData]
 LOST = "lost_samples"  # in ``uns``: a row for each sample that a join left out, with the datasets that lack it
 
 _TCGA_SAMPLE = re.compile(r"TCGA[-._]\w{2}[-._]\w{4}[-._]\d{2}", re.IGNORECASE)
+_NAMES_PATIENTS = re.compile("patient|subject|participant|donor", re.IGNORECASE)
 
 
 def join_modalities(datasets: Datasets) -> AnnData:
@@ -28,7 +30,7 @@ def join_modalities(datasets: Datasets) -> AnnData:
     parts = list(share_samples(datasets).values())
     if len(parts) == 1:
         return parts[0]
-    values = np.vstack([np.asarray(p.X.toarray() if hasattr(p.X, "toarray") else p.X, np.float32).T for p in parts])
+    values = np.vstack([_measured(part).T for part in parts])
     return AnnData(values.T, obs=parts[0].obs.copy(), var=_joined_var(parts), uns=_joined_uns(parts))
 
 
@@ -59,6 +61,12 @@ def share_samples(datasets: Datasets) -> dict[str, AnnData]:
     return {name: _cut(data, rows[name], obs, facts, notes) for name, data in named.items()}
 
 
+def _measured(part: AnnData) -> np.ndarray:
+    """A join keeps no layers, so the values that failed detection become missing here."""
+    values = np.asarray(part.X.toarray() if hasattr(part.X, "toarray") else part.X, np.float32)
+    return np.where(detected(part), values, np.nan) if DETECTION in part.layers else values
+
+
 def _by_name(datasets: Datasets) -> dict[str, AnnData]:
     if not datasets:
         raise InputError("There are no datasets to join.")
@@ -86,32 +94,44 @@ def _by_tcga_sample(ids: pd.Index) -> dict[str, str]:
 
 
 def _notes_on_lost(lost: pd.DataFrame, n_shared: int) -> list[str]:
-    lacks = [f"{name} lacks {(~has).sum():,} ({some_of(has.index[~has], 3)})" for name, has in lost.items() if not has.all()]
-    summary = f"The datasets share {n_shared:,} samples, and {len(lost):,} were left out: {'; '.join(lacks)}."
-    return [summary] if len(lost) else []
+    lacks = [
+        f"{name} lacks {(~has).sum():,} ({some_of(has.index[~has], 3)})" for name, has in lost.items() if not has.all()
+    ]
+    total = n_shared + len(lost)
+    return [f"Only {n_shared:,} of {total:,} samples are in every dataset: {'; '.join(lacks)}."] if len(lost) else []
 
 
 def _joined_obs(sheets: dict[str, pd.DataFrame]) -> tuple[pd.DataFrame, list[str]]:
-    """One sheet from several. Where two disagree on a column, both versions are kept."""
-    columns: dict[str, pd.Series] = {}
-    renamed = []
-    for dataset, sheet in sheets.items():
-        for name, column in sheet.items():
-            earlier = columns.setdefault(name, column)
-            both = earlier.notna() & column.notna()
-            if (earlier[both].astype(object) != column[both].astype(object)).any():
-                renamed.append(f"{name} ({dataset})")
-                columns[renamed[-1]] = column
-            elif earlier.isna().any():
-                columns[name] = earlier.astype(object).where(earlier.notna(), column.astype(object)).infer_objects()
-    note = f"The datasets' sample sheets disagree. The first one's columns hold, and the others are {some_of(renamed)}."
-    return pd.DataFrame(columns, index=next(iter(sheets.values())).index), [note] if renamed else []
+    """One sheet from several. A column on which they disagree is kept once for each, so that none wins unseen."""
+    columns, disputed = {}, []
+    for name in dict.fromkeys(name for sheet in sheets.values() for name in sheet):
+        versions = {dataset: sheet[name] for dataset, sheet in sheets.items() if name in sheet}
+        first, *others = versions.values()
+        texts = pd.DataFrame(
+            {dataset: column.astype(object).map(_plain, na_action="ignore") for dataset, column in versions.items()}
+        )
+        if texts.nunique(axis=1).max() > 1:
+            disputed.append(name)
+            columns |= {f"{name} ({dataset})": column for dataset, column in versions.items()}
+            if _NAMES_PATIENTS.match(str(name)):  # without it, one patient's samples could fall into two folds
+                columns[name] = first
+            continue
+        for other in others if first.isna().any() else ():
+            first = first.astype(object).where(first.notna(), other.astype(object)).infer_objects()
+        columns[name] = first
+    note = f"The sample sheets disagree on {some_of(disputed)}. Each version is kept, with its dataset in brackets."
+    return pd.DataFrame(columns, index=next(iter(sheets.values())).index), [note] if disputed else []
+
+
+def _plain(cell: object) -> str:
+    return f"{cell:.15g}" if isinstance(cell, float) else str(cell).strip().casefold()
 
 
 def _cut(data: AnnData, rows: np.ndarray, obs: pd.DataFrame, facts: dict[str, Any], notes: list[str]) -> AnnData:
     whole = np.array_equal(rows, np.arange(data.n_obs))
     uns = dict(data.uns) | facts | {schema.NOTES: [*data.uns.get(schema.NOTES, []), *notes]}
-    return AnnData(data.X if whole else data.X[rows], obs=obs.copy(), var=data.var, uns=uns)
+    layers = {name: layer if whole else layer[rows] for name, layer in data.layers.items() if name is not None}
+    return AnnData(data.X if whole else data.X[rows], obs=obs.copy(), var=data.var, uns=uns, layers=layers)
 
 
 def _joined_var(parts: list[AnnData]) -> pd.DataFrame:
@@ -155,4 +175,4 @@ def _joined_uns(parts: list[AnnData]) -> dict[str, Any]:
     for key in (schema.SOURCES, schema.NOTES):
         uns[key] = list(dict.fromkeys(item for part in parts for item in part.uns.get(key, [])))
     uns[schema.SIMULATED] = any(part.uns.get(schema.SIMULATED) for part in parts)
-    return uns | {LOST: part.uns[LOST] for part in parts if LOST in part.uns}
+    return uns | ({LOST: parts[0].uns[LOST]} if LOST in parts[0].uns else {})

@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-_ACRONYM = re.compile(r"\b(auc|ppv|npv|fdr)\b")
+_SPELLINGS = {word.lower(): word for word in ("AUC", "PPV", "NPV", "FDR", "CpGs")}
 _NUMBER = re.compile(r"[-+<]?[\d.,]+(e[-+]\d+|%)?( \([-\d.,eto% ]+\))?|")
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 _SVG = {"svg.fonttype": "none", "svg.hashsalt": "methylmark", "savefig.bbox": None}  # the salt makes reruns identical
@@ -49,9 +49,9 @@ class Table:
         shown = shown.reset_index(drop=not any(shown.index.names) or shown.index.name in shown)
         columns = {str(name): [format_cell(cell) for cell in column] for name, column in shown.items()}
         for name in [name for name in columns if f"{name}_low" in columns and f"{name}_high" in columns]:
-            cells = zip(columns[name], columns.pop(f"{name}_low"), columns.pop(f"{name}_high"), strict=True)
-            columns[name] = [f"{value} ({low} to {high})" if value and low else value for value, low, high in cells]
-        header = [_ACRONYM.sub(lambda word: word[0].upper(), name.replace("_", " ")) for name in columns]
+            del columns[f"{name}_low"], columns[f"{name}_high"]
+            columns[name] = list(map(_format_interval, shown[name], shown[f"{name}_low"], shown[f"{name}_high"]))
+        header = [" ".join(_SPELLINGS.get(word, word) for word in re.split("[_ ]", name)) for name in columns]
         return header, [list(row) for row in zip(*columns.values(), strict=True)]
 
 
@@ -115,3 +115,11 @@ def format_cell(cell: object) -> str:
         size = abs(float(cell))
         return f"{cell:.2e}" if 0 < size < 0.001 else f"{cell:,.{0 if size >= 100 else 1 if size >= 10 else 3}f}"
     return str(cell)
+
+
+def _format_interval(*figures: Any) -> str:
+    """A value and its limits. Beside a limit of 0.01 or more, a tiny figure is rounded, and gets no power of ten."""
+    if all(isinstance(figure, float) for figure in figures) and max(map(abs, figures)) >= 0.01:
+        figures = tuple(round(figure, 3) + 0.0 if abs(figure) < 0.001 else figure for figure in figures)
+    value, low, high = map(format_cell, figures)
+    return f"{value} ({low} to {high})" if value and low else value

@@ -11,6 +11,8 @@ import methylmark
 from methylmark.io.atomic import PathLike, write_text
 from methylmark.report.blocks import Block, Figure, numeric_columns
 
+_STAMP = '<text x="1" y="6" style="font: 7px sans-serif; fill: #b35c00">Simulated data</text>\n'
+
 
 @dataclass(frozen=True)
 class Section:
@@ -36,13 +38,17 @@ class Report:
         """Write the page atomically."""
         write_text(self.html(), path)
 
-    def figures(self) -> dict[str, Figure]:
-        """Each figure under a name that is safe for a file: its section's, and its number there."""
+    def figure_files(self) -> dict[str, str]:
+        """Each figure as SVG, by a file name: its section's, and its number there."""
         numbered: dict[str, list[Figure]] = {}
         for section in self.sections:
             stem = "_".join(re.findall("[a-z0-9]+", section.title.lower()))[:60] or "figure"
             numbered.setdefault(stem, []).extend(block for block in section.blocks if isinstance(block, Figure))
-        return {f"{stem}_{n}": figure for stem, each in numbered.items() for n, figure in enumerate(each, start=1)}
+        return {
+            f"{stem}_{number}.svg": figure.svg.replace("</svg>", _STAMP * self.simulated + "</svg>")
+            for stem, figures in numbered.items()
+            for number, figure in enumerate(figures, start=1)
+        }
 
     def _repr_html_(self) -> str:
         return self._render("body.html")

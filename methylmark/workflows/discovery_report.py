@@ -10,19 +10,18 @@ import pandas as pd
 
 from methylmark import plot, schema
 from methylmark.evaluate.calibration import calibration_summary, calibration_table
+from methylmark.evaluate.characteristics import as_categories, is_measurement
 from methylmark.preprocess.embedding import MAX_EMBEDDED, embed
-from methylmark.regions import FeatureMap
 from methylmark.report.blocks import Block, Figure, Table
 from methylmark.report.page import Section
 
 if TYPE_CHECKING:
-    from methylmark.workflows.discovery_result import Discovery, RegionResult
+    from methylmark.workflows.discovery_result import Discovery
 
 # Inches, so that figures fill the page's rows.
 _THIRD, _HALF, _WHOLE = 3.6, 5.5, 11.2
 
 _MOST_BOXES, _MOST_CLUSTERED, _MOST_REGIONS, _MOST_COLOURINGS = 12, (2000, 200), 2, 2
-_FLANK, _MOST_CPGS = 2000, 40  # around a region, in its plot
 _SCALES = {"methylation": "Beta", "mrna": "log2 mRNA", "mirna": "log2 miRNA"}
 
 
@@ -46,6 +45,27 @@ def sections(found: Discovery) -> list[Section]:
         Section("Regions", _region_blocks(found)),
         Section("Shuffled labels", _permutation_blocks(found)),
     ]
+
+
+def method_in_words(found: Discovery) -> str:
+    """The selection as a paper's methods would give it."""
+    chain, joined = found.estimator, len(found.inputs.matrix.blocks) > 1
+    limit = chain.max_correlation or "0.9 (methylation) or 0.7 (expression)"
+    model = f"a random forest of {chain.n_trees} trees" if chain.classifier is None else repr(chain.classifier)
+    rest = "Where too few passed, the other features followed them. " * chain.ranked_all_
+    best = f"within {chain.tolerance:g} of the best" if chain.tolerance else "with the best"
+    regions = (
+        f"Each selected CpG was extended with its associated neighbours within {chain.region_distance:,} bases that "
+        f"had a Spearman correlation of {chain.region_correlation:g} or more with it. "
+    )
+    return (
+        f"Features were compared by a moderated t test. Those with a Benjamini-Hochberg adjusted p below {chain.fdr:g} "
+        f"and an absolute log2 fold change above {chain.min_log_fc:g} were ranked by their difference of means"
+        f"{', each modality alone, and the rankings were interleaved' * joined}. {rest}The top {chain.n_top:,} "
+        f"were pruned at a Pearson correlation of {limit}, and added one at a time to {model}. The smallest panel "
+        f"{best} mean AUC over {chain.n_splits} inner splits was kept. {regions * bool(found.region_results)}"
+        f"{found.protocol} The AUC is the mean over those splits, and its interval counts patients."
+    )
 
 
 def calibration_blocks(found: Discovery) -> list[Block]:
@@ -80,10 +100,20 @@ def quality_blocks(found: Discovery, covariates: pd.DataFrame) -> list[Block]:
         return blocks
     points = embed(found.inputs.data[cohort.samples])
     by_label = partial(plot.embedding, points, cohort.labels, order=_classes(found))
-    shown = covariates.columns[:_MOST_COLOURINGS]
-    size = (_THIRD, 3.8) if len(shown) == 2 else (_HALF, 4.6)
+    shown = sorted(covariates, key=lambda name: -_explained(points, covariates[name]))[:_MOST_COLOURINGS]
+    size = (_THIRD, 3.7) if len(shown) == 2 else (_HALF, 4.2)
     blocks.append(Figure(by_label, "Principal components, found without the labels.", size))
     return blocks + [Figure(partial(plot.embedding, points, covariates[name]), f"By {name}.", size) for name in shown]
+
+
+def _explained(points: pd.DataFrame, covariate: pd.Series) -> float:
+    """The adjusted share of the points' variance that a covariate explains, so that a batch effect is drawn first."""
+    known = covariate.notna().to_numpy()
+    terms = covariate if is_measurement(covariate) else pd.get_dummies(as_categories(covariate))
+    design = np.column_stack([np.ones(len(covariate)), terms.astype(float)])[known]
+    placed = points.to_numpy()[known]
+    fit, _, rank, _ = np.linalg.lstsq(design, placed)
+    return 1 - np.square(placed - design @ fit).sum() / max(len(placed) - rank, 1) / (points.var().sum() or 1)
 
 
 def _classes(found: Discovery) -> tuple[str, str]:
@@ -94,8 +124,8 @@ def _panel_blocks(found: Discovery) -> list[Block]:
     markers = found.panel.table().join(found.selection_frequency["in_panel"].rename("share_of_folds"), on="feature")
     markers = markers.fillna({"share_of_folds": 0}).drop(columns="scale", errors="ignore")
     if "direction" in markers:
-        markers["direction"] = markers["direction"].map({1: "higher in cases", -1: "lower in cases"})
-    caption = "Positions are 1-based. The last column says how often the outer folds' panels held the feature."
+        markers["direction"] = markers["direction"].map({1: "higher", -1: "lower"})
+    caption = "Direction is that in cases. Positions are 1-based. The share is of the outer folds' panels that held it."
     blocks: list[Block] = [Table(markers, caption, 200)]
 
     labels, order = found.inputs.cohort.labels, _classes(found)
@@ -120,36 +150,28 @@ def _selection_blocks(found: Discovery) -> list[Block]:
     chosen = found.single_panel.features
     by_size = partial(plot.auc_by_size, curves, chosen=len(chosen))
     frequency = partial(plot.selection_frequency, found.selection_frequency["selected"], highlight=found.panel.features)
+    size = (_THIRD if len(found.inputs.matrix.blocks) == 1 else _HALF, 4)
     blocks: list[Block] = [
         "Ranking the features once on all the samples and then cross-validating, as the paper does, gives an "
         f"optimistic AUC of {found.optimistic_auc:.3f}. Report the nested {found.auc:.3f} instead.",
-        Figure(by_size, "AUC against panel size, with one standard deviation over the splits.", (_HALF, 4)),
-        Figure(frequency, "The features that the outer folds selected most often.", (_HALF, 4)),
+        Figure(by_size, "AUC against panel size, with one standard deviation over the splits.", size),
+        Figure(frequency, "The features that the outer folds selected most often.", size),
     ]
     for block in found.inputs.matrix.blocks:
         volcano = partial(plot.volcano, found.differential.iloc[block.columns], highlight=found.panel.features)
         scale = "M-values" if block.modality == "methylation" else _SCALES[block.modality]
-        blocks.append(Figure(volcano, f"The moderated t test of {scale}, on all the samples.", (_HALF, 4)))
+        blocks.append(Figure(volcano, f"The moderated t test of {scale}, on all the samples.", size))
     return blocks
 
 
 def _region_blocks(found: Discovery) -> list[Block]:
-    if found.feature_map is None or not found.region_results:
+    if not found.region_results:
         return []
     caption = "Coordinates as in BED. Each region's own AUC is optimistic, since all the samples chose the region."
-    drawn = [_region_figure(found, region, found.feature_map) for region in found.region_results[:_MOST_REGIONS]]
+    legend = "Each CpG's rank-sum test, coloured by its correlation with the strongest. The region is shaded."
+    names = found.regions["region"][:_MOST_REGIONS]
+    drawn = [Figure(partial(found.plot_region, name), legend, (_HALF, 6.4), whole=True) for name in names]
     return [Table(found.regions, caption), *drawn]
-
-
-def _region_figure(found: Discovery, region: RegionResult, feature_map: FeatureMap) -> Figure:
-    nearby = np.unique(np.concatenate([feature_map.near(member, _FLANK) for member in region.members]))
-    distance = np.abs(feature_map.place[nearby] - np.median(feature_map.place[region.members]))
-    features = found.inputs.features.iloc[nearby[np.argsort(distance, kind="stable")[:_MOST_CPGS]]]
-    _, start, end = region.panel.regions[0].spans[feature_map.build]
-    options = {"genome": feature_map.build, "span": (start, end), "title": region.panel.name}
-    draw = partial(plot.regional, found.values(features.index), found.inputs.cohort.y, features, **options)
-    caption = "Each CpG's rank-sum test, coloured by its correlation with the strongest. The region is shaded."
-    return Figure(draw, caption, (_HALF, 6.4), whole=True)
 
 
 def _permutation_blocks(found: Discovery) -> list[Block]:
@@ -157,7 +179,7 @@ def _permutation_blocks(found: Discovery) -> list[Block]:
         return []
     null = partial(plot.permutation_null, test.null, test.observed)
     return [
-        f"The whole selection was run again on shuffled labels, in the first {test.n_splits} outer splits: {test}. "
+        f"The whole selection was run again on shuffled labels, in the first {test.n_splits} outer splits. {test}. "
         f"That many shuffles cannot give a p below {1 / (1 + len(test.null)):.3g}.",
         Figure(null, "An honest estimate averages 0.5 on shuffled labels.", (_HALF, 3.2)),
     ]

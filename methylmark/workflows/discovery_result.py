@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from methylmark import schema
+from methylmark import plot, schema
 from methylmark.evaluate.evaluation import Evaluation
 from methylmark.evaluate.shuffling import PermutationTest
 from methylmark.evaluate.splits import Split
@@ -22,6 +22,8 @@ from methylmark.report.page import Section
 from methylmark.workflows import discovery_report
 from methylmark.workflows.omics_cohort import OmicsCohort
 from methylmark.workflows.study import Study
+
+_MOST_CPGS_DRAWN = 40
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,19 @@ class Discovery(Study):
             raise schema.InputError(f"The data have no feature {schema.some_of(np.array(names)[columns < 0])}.")
         return pd.DataFrame(self.inputs.matrix.take(columns), self.inputs.cohort.samples, names)
 
+    def plot_region(self, name: str | None = None, *, flank: int = 2000, **options: Any) -> dict[str, Any]:
+        """`plot.regional` of a region, by default the first, with the nearest CpGs within `flank` bases of it."""
+        if self.feature_map is None or not self.region_results:
+            raise schema.InputError("There are no regions, since the features have no positions. Give an annotation.")
+        by_name, places = {found.panel.name: found for found in self.region_results}, self.feature_map
+        found = by_name[schema.find_name(name or next(iter(by_name)), by_name, what="region")]
+        nearby = np.unique(np.concatenate([places.near(member, flank) for member in found.members]))
+        distance = np.abs(places.place[nearby] - np.median(places.place[found.members]))
+        features = self.inputs.features.iloc[nearby[np.argsort(distance, kind="stable")[:_MOST_CPGS_DRAWN]]]
+        span = found.panel.regions[0].spans[places.build][1:]
+        options = {"genome": places.build, "span": span, "title": found.panel.name} | options
+        return plot.regional(self.values(features.index), self.inputs.cohort.y, features, **options)
+
     def __repr__(self) -> str:
         return super().__repr__() + (f"\n  shuffled     {self.permutation}" if self.permutation else "")
 
@@ -142,6 +157,9 @@ class Discovery(Study):
     def covariates(self) -> pd.DataFrame:
         obs = self.inputs.obs
         return obs.drop(columns=schema.find_name(self.panel.provenance["label"], obs.columns, what="column"))
+
+    def method_in_words(self) -> str:
+        return discovery_report.method_in_words(self)
 
     def accuracy_figures(self) -> list[Block]:
         return discovery_report.accuracy_figures(self)

@@ -38,5 +38,5 @@ class Result(ABC):
             write_table(table, folder / name, header=not name.endswith(".bed"))
         report = self.report()
         report.save(folder / "report.html")
-        for name, figure in report.figures().items():
-            write_text(figure.svg, folder / "figures" / f"{name}.svg")
+        for name, svg in report.figure_files().items():
+            write_text(svg, folder / "figures" / name)

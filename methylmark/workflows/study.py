@@ -79,6 +79,10 @@ class Study(Result):
         """The provenance of this result, for its methods: ``method``, ``settings``, ``random_state`` and ``inputs``."""
         return self.panel.provenance
 
+    def method_in_words(self) -> str:
+        """The report's account of what was done."""
+        return self.protocol
+
     def evaluations(self) -> dict[str, Evaluation]:
         """The rows of the accuracy table and the ROC curves, with the panel's own first."""
         return {"Panel": self.evaluation}
@@ -144,7 +148,7 @@ class Study(Result):
             Section("Use as a screening test", self.screening()),
             Section("The cohort", self._cohort_blocks()),
             Section("Quality control", self.quality_control()),
-            methods_section(self.origin(), self.protocol),
+            methods_section(self.origin(), self.method_in_words()),
         ]
         return Report(self.title, sections, self.simulated)
 

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import joblib
@@ -20,7 +20,10 @@ import methylmark
 from methylmark.io.atomic import PathLike, write_json
 
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "numba")
-_FITTING_CODE = ("stats", "select", "models", "evaluate", "preprocess", "panel/steps", "workflows/benchmarking")
+_FITTING_CODE = (
+    *(f"{folder}/*.py" for folder in ("stats", "select", "models", "evaluate", "preprocess", "panel/steps")),
+    *("workflows/benchmarking/methods.py", "workflows/omics_cohort.py"),
+)
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -71,7 +74,7 @@ def fingerprint(*parts: Any) -> str:
 def code_fingerprint() -> str:
     """A hash of the code that fits models here, and of its libraries' versions."""
     root = Path(methylmark.__file__).parent
-    return fingerprint(*map(metadata.version, _LIBRARIES), _sources(root / folder for folder in _FITTING_CODE))
+    return fingerprint(*map(metadata.version, _LIBRARIES), *(_sources(root.glob(files)) for files in _FITTING_CODE))
 
 
 def estimator_fingerprint(estimator: Any) -> str:
@@ -86,7 +89,19 @@ def estimator_fingerprint(estimator: Any) -> str:
     if not all(files):
         return uuid.uuid4().hex
     versions = [getattr(sys.modules[name.partition(".")[0]], "__version__", "") for name in names]
-    return fingerprint(joblib.hash(estimator), versions, _sources({Path(str(file)).parent for file in files}))
+    beside = {source for file in files for source in Path(str(file)).parent.glob("*.py")}
+    loaded = [_loaded_code(sys.modules[name]) for name, version in zip(names, versions, strict=True) if not version]
+    return fingerprint(joblib.hash(estimator), versions, _sources(beside), loaded)
+
+
+def _loaded_code(module: ModuleType) -> list[Any]:
+    """What a user's module does in this process. Its file may have been edited since it was imported."""
+    members = [member for name, member in vars(module).items() if not name.startswith("__")]
+    classes = [member for member in members if isinstance(member, type) and member.__module__ == module.__name__]
+    members += [member for kind in classes for member in vars(kind).values()]
+    codes = [member.__code__ for member in members if isinstance(member, FunctionType)]
+    parts = [part for code in codes for part in (code.co_code, *code.co_consts, *code.co_names)]
+    return [part for part in members + parts if isinstance(part, bytes | str | int | float)]
 
 
 class _ModuleFinder(pickle.Pickler):
@@ -102,6 +117,5 @@ class _ModuleFinder(pickle.Pickler):
         return NotImplemented
 
 
-def _sources(folders: Iterable[Path]) -> str:
-    files = [file for folder in sorted(folders) for file in sorted(folder.glob("*.py"))]
-    return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()
+def _sources(files: Iterable[Path]) -> str:
+    return hashlib.sha256(b"\0".join(file.read_bytes() for file in sorted(files))).hexdigest()

@@ -9,7 +9,9 @@ from anndata import AnnData
 
 from methylmark import schema
 from methylmark.io.atomic import PathLike
+from methylmark.io.reading import CHOICES
 from methylmark.io.study_file import convert_study, read_toml
+from methylmark.preprocess.masks import MASKS
 from methylmark.schema import InputError, find_name
 from methylmark.select.rebalancing import Rebalancing
 
@@ -27,6 +29,17 @@ class Dataset(msgspec.Struct, kw_only=True):
     modality: Literal[schema.MODALITIES] | None = None  # type: ignore[valid-type]
     scale: Literal[schema.SCALES] | None = None  # type: ignore[valid-type]
     genome: str | None = None
+    annotation: str | None = None  # a file, or an array's name
+    orientation: Literal[CHOICES["orientation"]] | None = None  # type: ignore[valid-type]
+    normalization: Literal[CHOICES["normalization"]] | None = None  # type: ignore[valid-type]
+    max_detection_p: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    probe_map: Path | None = None
+    replicates: str | None = None
+    min_depth: Count | None = None
+
+    def reading_options(self) -> dict[str, Any]:
+        """The options of `methylmark.io.read`."""
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if name not in ("file", "join")}
 
 
 class Contrast(msgspec.Struct):
@@ -56,6 +69,7 @@ class Design(msgspec.Struct, kw_only=True):
     leave_out: str | None = None
     covariates: list[str] = []
     quantile: bool | None = None
+    mask: list[Literal[(*MASKS, "all", "none")]] = msgspec.field(default_factory=lambda: ["all"])  # type: ignore[valid-type]
     simulated: bool = False
     selectors: Names = msgspec.field(default_factory=lambda: ["stepwise"])
     classifiers: Names = msgspec.field(default_factory=lambda: ["forest"])
@@ -90,6 +104,8 @@ def read_design(study: PathLike | Mapping[str, Any] | None, keys: dict[str, Any]
     for name, dataset in design.datasets.items():
         if name not in given.datasets:
             _check_dataset(name, dataset, design)
+        if dataset.annotation and (folder / dataset.annotation).exists():
+            dataset.annotation = str(folder / dataset.annotation)
     if design.samples is not None:
         _require_file(design.samples)
     return design, given
@@ -109,7 +125,9 @@ def _check_dataset(name: str, dataset: Dataset, design: Design) -> None:
         raise InputError(f"Dataset {name!r} needs one of two keys: `file`, or `join` with the names of other datasets.")
     sources = [other for other, entry in design.datasets.items() if not entry.join]
     dataset.join = [find_name(part, sources, what="dataset to join called") for part in dataset.join]
-    for path in [*dataset.file, *filter(None, [dataset.samples])]:
+    if dataset.join and (len(set(dataset.join)) < max(len(dataset.join), 2) or any(dataset.reading_options().values())):
+        raise InputError(f"Dataset {name!r} must join two or more different datasets, and takes no other key.")
+    for path in [*dataset.file, *filter(None, [dataset.samples, dataset.probe_map])]:
         _require_file(path)
 
 

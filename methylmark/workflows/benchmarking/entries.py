@@ -63,7 +63,9 @@ class Entry:
     def row(self) -> dict[str, Any]:
         """Its line of the tidy table."""
         evaluation, method = self.evaluation, self.method
-        row: dict[str, Any] = self.names | {name: getattr(method, name) for name in ("selector", "classifier", "rebalancing")}
+        row: dict[str, Any] = self.names | {
+            name: getattr(method, name) for name in ("selector", "classifier", "rebalancing")
+        }
         for name in ("auc", "sensitivity", "specificity"):
             row |= with_interval(name, getattr(evaluation, name), getattr(evaluation, f"{name}_ci"))
         return row | {

@@ -69,7 +69,9 @@ def list_methods(design: Design, given: Given) -> list[Method]:
     chain = _chain(design)
     own = {name: given.estimators.get(name, spec) for name, spec in design.estimators.items()}
     own = {name: _own_estimator(name, each, given.folder) for name, each in own.items()}
-    classifies = {name: hasattr(each, "predict_proba") or hasattr(each, "decision_function") for name, each in own.items()}
+    classifies = {
+        name: hasattr(each, "predict_proba") or hasattr(each, "decision_function") for name, each in own.items()
+    }
     selectors = [*SELECTORS, *(name for name in own if not classifies[name])]
     classifiers = ["forest", *_CLASSIFIERS, *(name for name in own if classifies[name])]
     grid = itertools.product(
@@ -101,7 +103,9 @@ def fit_methods(inputs: OmicsCohort, methods: list[Method], split: Split, code: 
     for method in methods:
         try:
             outcomes.append(_fit(method, matrix, cohort, rankings, test))
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        except Exception as error:
+            if not (method.is_own or isinstance(error, ValueError)):
+                raise
             raise InputError(f"{method.name} failed on {cohort.case} against {cohort.control}: {error}") from error
     return outcomes
 
@@ -117,9 +121,15 @@ def _fit(method: Method, matrix: FeatureMatrix, cohort: Cohort, rankings: list[R
         panels = [ranking.kept[: method.top_k] for ranking in rankings]
         signature = chain.fit_signature(matrix, cohort, panels[0], by_split=panels[1:])
     else:
-        columns = np.arange(len(matrix.values)) if method.selector == "all" else rankings[0].top
+        columns = (
+            np.arange(sum(len(block.columns) for block in matrix.blocks))
+            if method.selector == "all"
+            else rankings[0].top
+        )
         # Here the inner splits only place the threshold, and each fit is dear.
-        signature = chain.set_params(n_splits=3, sweep_folds=3, sweep_test_folds=1).fit_signature(matrix, cohort, columns)
+        signature = chain.set_params(n_splits=3, sweep_folds=3, sweep_test_folds=1).fit_signature(
+            matrix, cohort, columns
+        )
     scores = signature.fold(matrix, test).scores if len(test) else np.empty(0)
     if not np.isfinite(scores).all():
         raise InputError("some of its scores are not numbers.")

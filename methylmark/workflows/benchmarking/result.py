@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from methylmark import plot
+from methylmark.evaluate.characteristics import cohort_characteristics, covariates_of
 from methylmark.evaluate.evaluation import Evaluation
 from methylmark.evaluate.paired import compare_aucs
 from methylmark.evaluate.screening import with_interval
@@ -34,6 +35,9 @@ class Benchmark(Result):
     provenance: dict[str, Any]
     lost_samples: pd.DataFrame | None  # those that some dataset lacks
     notes: list[str]
+    label: str
+    sheet: pd.DataFrame  # of the shared samples
+    points: dict[str, pd.DataFrame]  # the first two principal components of each dataset that is not a join
     n_reused: int  # fits that came from the cache
 
     @cached_property
@@ -73,7 +77,7 @@ class Benchmark(Result):
         return self._stacked(lambda entry: entry.features.reset_index())
 
     def evaluations(self, contrast: str | None = None, method: str | None = None) -> dict[str, Evaluation]:
-        """Each dataset's evaluation, for `plot.roc` and the statistics. The default is the first contrast and method."""
+        """Each dataset's evaluation, for `plot.roc` and statistics; by default of the first contrast and method."""
         return {entry.dataset: entry.evaluation for entry in self._datasets(contrast, method)}
 
     def curves(self, contrast: str | None = None, method: str | None = None) -> dict[str, pd.DataFrame]:
@@ -92,7 +96,9 @@ class Benchmark(Result):
             "features.tsv": self.features,
         }
         if any(entry.curve is not None for entry in self.entries):
-            tables["auc_by_size.tsv"] = self._stacked(lambda each: None if each.curve is None else each.curve.reset_index())
+            tables["auc_by_size.tsv"] = self._stacked(
+                lambda each: None if each.curve is None else each.curve.reset_index()
+            )
         return tables if self.lost_samples is None else tables | {"lost_samples.tsv": self.lost_samples}
 
     def report(self) -> Report:
@@ -100,6 +106,8 @@ class Benchmark(Result):
             *(Section(name, [*self._accuracy(name), *self._figures(name)]) for name in self._by_contrast),
             Section("Paired comparisons", self._comparison_blocks()),
             Section("The panels", self._panel_blocks()),
+            Section("The cohort", self._cohort_blocks()),
+            Section("Quality control", self._quality_blocks()),
             Section("Notes", self.notes),
             methods_section(self.provenance, self._protocol()),
         ]
@@ -138,8 +146,8 @@ class Benchmark(Result):
         cohort, rows = entries[0].evaluation.cohort, self.table[self.table["contrast"] == contrast]
         shown = rows.sort_values("auc", ascending=False, kind="stable")[["dataset", "method", *_FIGURES, "n_features"]]
         choice = Notice(
-            f"Each figure is honest for its own row. The best of {len(rows)} rows owes something to luck: confirm it on "
-            "new patients."
+            f"Each figure is honest for its own row. The best of {len(rows)} rows owes something to luck: "
+            "confirm it on new patients."
         )
         return [
             f"{cohort.case_patients:,} patients with {cohort.case} and {cohort.control_patients:,} with "
@@ -150,17 +158,17 @@ class Benchmark(Result):
 
     def _figures(self, contrast: str) -> list[Block]:
         rows = self.table[self.table["contrast"] == contrast].nlargest(_MOST_ROWS, "auc").sort_index()
-        size = (8.0, 1.1 + 0.16 * len(rows) + 0.14 * rows["method"].nunique())
+        size = (11.2, 1.1 + 0.16 * len(rows) + 0.14 * rows["method"].nunique())
         first = self._by_contrast[contrast][0].method.name
         evaluations = dict(itertools.islice(self.evaluations(contrast).items(), _MOST_CURVES))
         figures: list[Block] = [
             Figure(partial(plot.auc_intervals, rows), "Held-out AUC, with its 95% interval.", size),
-            Figure(partial(plot.roc, evaluations), f"Held-out ROC of {first}.", (4.6, 4.4)),
+            Figure(partial(plot.roc, evaluations), f"Held-out ROC of {first}.", (5.0, 4.6)),
         ]
         if swept := next((each.method.name for each in self._by_contrast[contrast] if each.curve is not None), None):
             curves = dict(itertools.islice(self.curves(contrast, swept).items(), _MOST_CURVES))
             caption = f"The inner AUC of {swept} against panel size. Squares mark the peaks, which are optimistic."
-            figures.append(Figure(partial(plot.auc_by_size, curves), caption, (5.8, 4.4)))
+            figures.append(Figure(partial(plot.auc_by_size, curves), caption, (6.0, 4.6)))
         return figures
 
     def _comparison_blocks(self) -> list[Block]:
@@ -184,6 +192,27 @@ class Benchmark(Result):
             "each feature too. features.tsv has every method's."
         )
         return [Table(pd.DataFrame(rows, columns=["contrast", "dataset", "features"]), caption, _MOST_ROWS)]
+
+    def _cohort_blocks(self) -> list[Block]:
+        blocks: list[Block] = []
+        for entries in self._by_contrast.values():
+            cohort = entries[0].evaluation.cohort
+            sheet = self.sheet.loc[cohort.samples].drop(columns=self.label)
+            if columns := covariates_of(sheet)[:_MOST_ROWS]:
+                table = cohort_characteristics(sheet[columns], cohort.y, names=(cohort.control, cohort.case))
+                blocks.append(Table(table, "A difference here may be what the methods have learned.", _MOST_ROWS))
+        return blocks
+
+    def _quality_blocks(self) -> list[Block]:
+        lost: list[Block] = (
+            [] if self.lost_samples is None else [Table(self.lost_samples, "Samples that a dataset lacks.", 10)]
+        )
+        return lost + [
+            Figure(
+                partial(plot.embedding, points, self.sheet[self.label]), f"Principal components: {name}.", (3.6, 3.7)
+            )
+            for name, points in itertools.islice(self.points.items(), _MOST_CURVES)
+        ]
 
     def _protocol(self) -> str:
         tests = " or ".join(dict.fromkeys(self.comparisons["test"]))

@@ -1,8 +1,8 @@
 """Running a benchmark: read the datasets, share the splits, and fit whatever the cache lacks."""
 
 import os
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,12 @@ from anndata import AnnData
 
 from methylmark import schema
 from methylmark.evaluate.cohort import define_cohort
-from methylmark.evaluate.splits import Split
 from methylmark.io.atomic import PathLike
 from methylmark.io.dispatch import read
 from methylmark.io.samples import join_samples
 from methylmark.panel.provenance import describe_origin
 from methylmark.parallel import progress, thread_map
+from methylmark.preprocess.embedding import MAX_EMBEDDED, embed
 from methylmark.preprocess.joining import LOST, join_modalities, share_samples
 from methylmark.schema import InputError
 from methylmark.workflows.benchmarking.cache import Cache, Outcome, code_fingerprint, estimator_fingerprint, fingerprint
@@ -28,9 +28,13 @@ from methylmark.workflows.benchmarking.methods import MAX_UNSELECTED, SELECTORS,
 from methylmark.workflows.benchmarking.result import Benchmark
 from methylmark.workflows.discovery import plain_settings
 from methylmark.workflows.omics_cohort import OmicsCohort
+from methylmark.workflows.quality import screened
 from methylmark.workflows.scheduling import Workers, connect, for_workers
 
 CACHE_FOLDER = "cache"
+
+_OPTION = re.compile(r"(?<= )--([a-z][a-z-]+)")  # readers word their advice for the command line
+_METHODS_A_CALL = 6  # they share a ranking; more would starve a cluster, and be lost together in a kill
 
 
 def benchmark(
@@ -63,15 +67,22 @@ def benchmark(
         sources = share_samples(_read_sources(design, given, n_jobs))
         _check_inputs(design, sources, methods)
         run = _Run(design, methods, workers, Cache(None if out is None else Path(out, CACHE_FOLDER)))
-        entries = []
+        entries, points = [], {}
         for name, dataset in design.datasets.items():
-            entries += run.evaluate(name, join_modalities({part: sources[part] for part in dataset.join or [name]}))
+            data = join_modalities({part: sources[part] for part in dataset.join or [name]})
+            entries += run.evaluate(name, data)
+            if not dataset.join and data.n_obs <= MAX_EMBEDDED:
+                points[name] = embed(data)
+    sheet = next(iter(sources.values())).obs
     result = Benchmark(
         title=design.title,
         entries=entries,
         provenance=_provenance(design, study, sources, methods),
         lost_samples=next(iter(sources.values())).uns.get(LOST),
         notes=list(dict.fromkeys(note for data in sources.values() for note in data.uns.get(schema.NOTES, []))),
+        label=schema.find_name(design.label, sheet.columns, what="sample sheet column"),
+        sheet=sheet,
+        points=points,
         n_reused=run.n_reused,
     )
     if out is not None:
@@ -114,8 +125,10 @@ class _Run:
         calls = {}
         for number, problem in enumerate(problems):
             for split, keys in zip(problem.splits[::-1], problem.keys[::-1], strict=True):  # the longest first
-                if due := {key: method for key, method in zip(keys, self.methods, strict=True) if key not in outcomes}:
-                    calls[" ".join(due)] = number, (list(due.values()), split, code_fingerprint())
+                due = [(key, method) for key, method in zip(keys, self.methods, strict=True) if key not in outcomes]
+                for start in range(0, len(due), _METHODS_A_CALL):
+                    some = dict(due[start : start + _METHODS_A_CALL])
+                    calls[" ".join(some)] = number, (list(some.values()), split, code_fingerprint())
         shared = [for_workers(problem.inputs) for problem in problems]
         releases_gil = all(method.releases_gil for method in self.methods)
         finished = self.workers.run(fit_methods, shared, calls, releases_gil=releases_gil)
@@ -128,12 +141,18 @@ class _Run:
 def _read_sources(design: Design, given: Given, n_jobs: int | None) -> dict[str, AnnData]:
     sources = {}
     for name, dataset in design.datasets.items():
-        sheet = {"samples": dataset.samples or design.samples, "drop_unmatched": design.drop_unmatched}
-        if name in given.datasets:
-            sources[name] = join_samples(given.datasets[name], **sheet) if sheet["samples"] else given.datasets[name]
-        elif dataset.file:
-            stated = {"modality": dataset.modality, "scale": dataset.scale, "genome": dataset.genome}
-            sources[name] = read(dataset.file, **sheet, **stated, n_jobs=n_jobs)
+        if dataset.join:
+            continue
+        sheet: dict[str, Any] = {"samples": dataset.samples or design.samples, "drop_unmatched": design.drop_unmatched}
+        try:
+            if name not in given.datasets:
+                data = read(dataset.file, **dataset.reading_options() | sheet, n_jobs=n_jobs)
+            else:
+                data = join_samples(given.datasets[name], **sheet) if sheet["samples"] else given.datasets[name]
+            sources[name] = screened(data, masks=design.mask)
+        except InputError as error:
+            in_keys = _OPTION.sub(lambda option: f"the key `{option[1].replace('-', '_')}`", str(error))
+            raise InputError(f"Dataset {name!r}: {in_keys}") from error
     return sources
 
 
@@ -161,10 +180,10 @@ def _contrast_options(design: Design, contrast: Contrast) -> dict[str, Any]:
 def _data_key(inputs: OmicsCohort) -> str:
     """Everything that a fit can see of the data. Names are not among it: outcomes hold only positions."""
     matrix, cohort = inputs.matrix, inputs.cohort
-    blocks = [part for block in matrix.blocks for part in (block.modality, block.columns)]
+    blocks = [part for block in matrix.blocks for part in (block.modality, block.columns, block.values)]
     unnormalized = [part for name, each in inputs.quantiles.items() for part in (name, each.spread)]
     patients = pd.factorize(cohort.patients)[0]
-    return fingerprint(code_fingerprint(), matrix.values, matrix.covariates, *blocks, *unnormalized, cohort.y, patients)
+    return fingerprint(code_fingerprint(), matrix.covariates, *blocks, *unnormalized, cohort.y, patients)
 
 
 def _method_key(method: Method) -> str:
@@ -180,5 +199,9 @@ def _provenance(design: Design, study: Any, sources: dict[str, AnnData], methods
     files += [path for path in (*sheets, study) if isinstance(path, str | os.PathLike)]
     simulated = design.simulated or any(data.uns.get(schema.SIMULATED) for data in sources.values())
     everything = AnnData(uns={schema.SOURCES: list(dict.fromkeys(map(str, files))), schema.SIMULATED: simulated})
-    settings = {name: value for name, value in plain_settings(methods[0].chain).items() if name not in ("classifier", "rebalance")}
+    settings = {
+        name: value
+        for name, value in plain_settings(methods[0].chain).items()
+        if name not in ("classifier", "rebalance")
+    }
     return describe_origin(everything, method="benchmark", random_state=design.seed, settings=settings)
