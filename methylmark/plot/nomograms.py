@@ -43,11 +43,13 @@ def nomogram(model: Nomogram, *, outcome: str = "Risk", ax: Axes | None = None) 
 
 def _risks(model: Nomogram, most: float) -> np.ndarray:
     """The risks that totals can reach, the most useful first. A weak model gets finer ones."""
-    low, high = expit(model.logit_at_zero_points + np.array([0, most]) / model.points_per_logit)
+    totals = np.array([0, model.most_points, most])
+    low, top, high = expit(model.logit_at_zero_points + totals / model.points_per_logit)
     risks = np.array(list(dict.fromkeys([*_READ_FIRST, *RISKS, 0.001, 0.999])))
     if np.count_nonzero((risks >= low) & (risks <= high)) < 3:
         risks = round_ticks(low, high)
-    return risks[(risks >= low) & (risks <= high) & (risks > 0) & (risks < 1)]
+    ends = [end for end in (low, top) if RISKS[0] < end < RISKS[-1]]  # so that every total lies between two ticks
+    return np.r_[risks[(risks >= low) & (risks <= high) & (risks > 0) & (risks < 1)], ends]
 
 
 def _rule(ax: Axes, row: float, places: np.ndarray, labels: Sequence[str], color: str) -> None:

@@ -9,9 +9,9 @@ import pandas as pd
 
 from methylmark import schema
 from methylmark.evaluate.cohort import Labels
-from methylmark.evaluate.cohort_splits import leave_one_cohort_out
+from methylmark.evaluate.cohort_splits import choose_splits
 from methylmark.evaluate.nesting import threshold_from_folds
-from methylmark.evaluate.splits import Split, check_splits, outer_splits, require_patients
+from methylmark.evaluate.splits import Split, require_patients
 from methylmark.io.atomic import PathLike
 from methylmark.io.samples import Samples
 from methylmark.models.stable_markers import CLASSIFIERS, STABLE, StableMarkers, predictor_cap
@@ -144,7 +144,15 @@ def clinical(
     floors = floors if log_skewed else np.nan_to_num(floors)
     estimator = StableMarkers(**settings, keep=inputs.kept, log_floors=floors, random_state=random_state)
     n_repeats = _PUBLISHED_REPEATS if published and n_repeats is None else n_repeats
-    named, resampling = _splits(inputs, splits, leave_out, n_folds, n_repeats, random_state)
+    named, resampling = choose_splits(
+        cohort,
+        inputs.table,
+        own=splits,
+        leave_out=leave_out,
+        n_folds=n_folds,
+        n_repeats=n_repeats,
+        random_state=random_state,
+    )
     outer = list(named.values())
     if published:
         resampled = protocol.as_published(estimator, inputs.values, cohort, outer)
@@ -177,25 +185,6 @@ def clinical(
         classifier=names[0],
         all_panels=panels,
     )
-
-
-def _splits(
-    inputs: ClinicalCohort,
-    own: Iterable[Split] | None,
-    leave_out: str | None,
-    n_folds: int,
-    n_repeats: int | None,
-    random_state: int,
-) -> tuple[dict[Any, Split], str]:
-    if leave_out is None:
-        if own is None:
-            own = outer_splits(inputs.cohort, n_folds=n_folds, n_repeats=n_repeats, random_state=random_state)
-        splits = check_splits(own, inputs.cohort)
-        return dict(enumerate(splits)), f"{len(splits)} splits, with each patient on one side"
-    if own is not None:
-        raise InputError("Give either your own splits or a cohort column to leave out, not both.")
-    named = leave_one_cohort_out(inputs.cohort, inputs.table[find_name(leave_out, inputs.table, what="column")])
-    return named, f"{len(named)} splits that each left one cohort out ({', '.join(named)})"
 
 
 def _freeze(
