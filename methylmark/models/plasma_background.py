@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
+from methylmark.panel.plasma.counts import tally_counts
 from methylmark.panel.plasma.fragments import altered_odds, tally_fragments
 from methylmark.panel.plasma.layout import STRAY_PART, USUAL_BACKGROUND
 from methylmark.panel.plasma.model import ALTERED_LEVEL, Locus, PlasmaModel
@@ -20,7 +21,8 @@ _OVERDISPERSION = 1.5  # of a count, from calls that share a fragment
 _PRIOR_PEOPLE = 8
 _PERSON_SD = 0.3, 1.2  # its limits
 _PRIOR_FRAGMENTS = 300
-_SEEN_IN, _CPGS_KEPT = 5, 8  # a position read in this many controls is a known CpG; a locus keeps so many
+_MOST_RULED_OUT = 0.8
+_SEEN_IN, _CPGS_KEPT = 5, 100  # a position read in this many controls is a known CpG; a locus keeps so many
 
 
 @dataclass(frozen=True)
@@ -32,16 +34,22 @@ class BackgroundLearner:
     samples: Sequence[PlasmaSample]
     changed: np.ndarray  # samples x bins: calls in the tumour's direction,
     calls: np.ndarray  # and all calls
+    telling: np.ndarray  # for each sample, the fragments that a pure tumour would alter
 
     @classmethod
     def of(cls, start: PlasmaModel, samples: Sequence[PlasmaSample]) -> "BackgroundLearner":
         """Samples that hold their fragments are tallied by the converted ones, as the read scorer will see them."""
         bins = BinMap(start.loci, samples[0].genome)
         changed, calls = np.transpose([_tally(sample, bins) for sample in samples], (1, 0, 2))
-        return cls(start, bins, samples, changed, calls)
+        shares = np.minimum([locus.altered_share for locus in start.loci], 1)
+        telling = np.array([tally_counts(sample, bins)[0] @ shares for sample in samples])
+        return cls(start, bins, samples, changed, calls, telling)
 
-    def learn(self, controls: np.ndarray) -> PlasmaModel:
-        """The model with these controls' background. Bins that they never cover, or that are noisy, are left out."""
+    def learn(self, controls: np.ndarray, max_ruled_out: float | None = None) -> PlasmaModel:
+        """The model with these controls' background. Bins that they never cover, or that are noisy, are left out.
+
+        By default a control call must rule out three times the fraction that their median depth could, within limits.
+        """
         changed, calls = self.changed[controls], self.calls[controls]
         rates = self._rates(changed, calls)
         kept = calls.any(axis=0) & (rates <= NOISIEST)
@@ -55,24 +63,21 @@ class BackgroundLearner:
         if self.samples[0].calls is not None:
             rates = np.maximum(rates - strays[self.bins.locus] * ALTERED_LEVEL, rates / 2)
         edges = np.flatnonzero(np.diff(self.bins.locus)) + 1
-        parts = zip(self.start.loci, np.split(rates, edges), np.split(kept, edges), strays, strict=True)
-        loci = [_cut(locus, own, keep, stray) for locus, own, keep, stray in parts if keep.any()]
-        return msgspec.structs.replace(self.start, loci=loci, person_sd=person_sd)
+        parts = self.start.loci, np.split(kept, edges), np.split(rates, edges), strays, self._cpgs(controls)
+        loci = [_cut(locus, keep, *learned) for locus, keep, *learned in zip(*parts, strict=True) if keep.any()]
+        usual = 3 / max(float(np.median(self.telling[controls])), 1)  # by the rule of three
+        limit = max_ruled_out or round(float(np.clip(3 * usual, self.start.max_ruled_out, _MOST_RULED_OUT)), 2)
+        return msgspec.structs.replace(self.start, loci=loci, person_sd=person_sd, max_ruled_out=limit)
 
-    def with_cpgs_of(self, controls: np.ndarray) -> "BackgroundLearner":
-        """Loci that know no CpG learn some from the controls, by which the build of later files is checked."""
+    def _cpgs(self, controls: np.ndarray) -> list[np.ndarray]:
+        """Each locus's CpGs as the controls show them, by which the build of even a shallow file can be checked."""
         keys, people = np.unique(np.concatenate([self.samples[i].keys for i in controls]), return_counts=True)
         # A file that names no strands has a CpG at its G where only that strand was read.
-        keys = keys[(people >= _SEEN_IN) & (np.diff(keys, prepend=-2) > 1)]
+        before, after = np.diff(keys, prepend=-2) == 1, np.diff(keys, append=-2) == 1
+        keys = keys[~before & (after | (people >= _SEEN_IN))]
         found = self.bins.find(keys)
-        loci = list(self.start.loci)
-        for index in np.unique(self.bins.locus[found[found >= 0]]):
-            if not loci[index].cpgs:
-                own = keys[(found >= 0) & (self.bins.locus[found] == index)] - self.bins.origins[index]
-                spread = np.unique(np.linspace(0, len(own) - 1, _CPGS_KEPT).round().astype(int))
-                loci[index] = msgspec.structs.replace(loci[index], cpgs=own[spread].tolist())
-        start = msgspec.structs.replace(self.start, loci=loci)
-        return BackgroundLearner(start, self.bins, self.samples, self.changed, self.calls)
+        keys, locus = keys[found >= 0], self.bins.locus[found[found >= 0]]
+        return [keys[locus == index] - origin for index, origin in enumerate(self.bins.origins)]
 
     def _rates(self, changed: np.ndarray, calls: np.ndarray) -> np.ndarray:
         """Each bin's rate, drawn towards its neighbours' and the panel's where the controls are shallow."""
@@ -126,7 +131,8 @@ def _person_sd(changed: np.ndarray, expected: np.ndarray, start: PlasmaModel) ->
     return round(float(np.clip(np.sqrt(np.log1p(max(variance, 0))), *_PERSON_SD)), 3)
 
 
-def _cut(locus: Locus, rates: np.ndarray, kept: np.ndarray, stray: float) -> Locus:
+def _cut(locus: Locus, kept: np.ndarray, rates: np.ndarray, stray: float, cpgs: np.ndarray) -> Locus:
     starts, ends = (np.array(edges)[kept].tolist() for edges in (locus.starts, locus.ends))
     fields = {"background": rates[kept].round(5).tolist(), "stray": max(round(float(stray), 7), 1e-6)}
-    return msgspec.structs.replace(locus, starts=starts, ends=ends, **fields)
+    known = sorted({*locus.cpgs, *cpgs[:: len(cpgs) // _CPGS_KEPT + 1].tolist()})
+    return msgspec.structs.replace(locus, starts=starts, ends=ends, cpgs=known, **fields)

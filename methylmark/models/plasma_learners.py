@@ -61,12 +61,10 @@ def mixture_learner(
     loci = lay_out(panel.markers, panel.regions, genome=samples[0].genome)
     known = model_of(panel.scorers)
     start = PlasmaModel(loci, known.tumor_sd if known else TUMOR_SD)
-    if limit := max_ruled_out or (known and known.max_ruled_out):
-        start = msgspec.structs.replace(start, max_ruled_out=limit)
-    background = BackgroundLearner.of(start, samples).with_cpgs_of(np.flatnonzero(cohort.y == 0))
+    background = BackgroundLearner.of(start, samples)
 
     def fit(rows: np.ndarray) -> Scorer:
-        return mixture_scorer(background.learn(rows[cohort.y[rows] == 0]), method)
+        return mixture_scorer(background.learn(rows[cohort.y[rows] == 0], max_ruled_out), method)
 
     return Learner(method, fit, 0.0, UNCALIBRATED_THRESHOLD)
 

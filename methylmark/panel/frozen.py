@@ -35,7 +35,10 @@ class Panel(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     scorers: list[Scorer] = []
 
     def __repr__(self) -> str:
-        kinds = ", ".join(dict.fromkeys(scorer.kind for scorer in self.scorers)) or "nothing until it is refitted"
+        kinds = (
+            ", ".join(dict.fromkeys(scorer.kind for scorer in self.scorers))
+            or "nothing until it is refitted or calibrated"
+        )
         return f"<Panel {self.name!r}: {self.size_in_words()}; scores {kinds}>"
 
     def size_in_words(self) -> str:

@@ -32,6 +32,7 @@ from methylmark.workflows.calibration_result import Calibration
 from methylmark.workflows.labelling import label_samples
 from methylmark.workflows.scoring import Inputs, map_all, read_options
 
+_SHALLOW = 0.2
 _LIKE_TUMOR = 3.0  # a control's held-out score: 1,000 to 1
 
 
@@ -65,7 +66,8 @@ def calibrate(
     svm
         ``paper`` or ``tuned``: also fit the paper's SVM, as the scorer ``svm``. It needs cases.
     max_ruled_out
-        A sample gets a control call only if it rules out this tumour fraction.
+        A sample gets a control call only if it rules out this tumour fraction. By default 0.2, or up to 0.8 where
+        the controls are too shallow for that.
     options
         Those of `apply`, such as ``samples`` and ``genome``.
 
@@ -189,9 +191,14 @@ def _warnings(result: Calibrated, cohort: Cohort, specificity: float) -> list[st
     if result.n_controls < (needed := controls_needed(specificity)):
         notes.append(
             f"{result.n_controls} controls cannot establish a specificity of {specificity * 100:g}%, which takes "
-            f"{needed} or more. A threshold above all of them vouches for {result.placed.specificity:.0%} (95% "
-            f"interval {low:.0%} to {high:.1%})."
+            f"{needed} or more. A threshold above all of them vouches for {result.placed.specificity:.1%} (95% "
+            f"interval {low:.1%} to {high:.1%})."
         )
+    if (
+        "rules_out" in result.held_out
+        and (usual := result.held_out["fraction_high"][cohort.y == 0].median()) > _SHALLOW
+    ):
+        notes.append(f"At this depth a control call rules out only a large tumour fraction: typically {usual:.0%}.")
     suspects = cohort.samples[(cohort.y == 0) & (result.held_out["score"] > _LIKE_TUMOR)]
     if result.scorer.kind in SEQUENCED and len(suspects):
         notes.append(f"These controls look like tumour, and raise the threshold: {some_of(suspects)}. Check them.")

@@ -20,7 +20,7 @@ from methylmark.cli import options, scoring_options
 @click.option(
     "--max-ruled-out",
     type=click.FloatRange(0, 1, min_open=True),
-    help="A control call must rule out this tumour fraction.  [default: the panel's]",
+    help="A control call must rule out this tumour fraction.  [default: 0.2, or more for shallow data]",
 )
 @options.drop_unmatched
 @scoring_options.reading

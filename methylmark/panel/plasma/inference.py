@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit, ndtr
 
-from methylmark.panel.plasma.builds import fits_build, other_build_reason
+from methylmark.panel.plasma.builds import DECISIVE, build_evidence, other_build_reason
 from methylmark.panel.plasma.counts import count_likelihoods
 from methylmark.panel.plasma.fragments import fragment_likelihoods
 from methylmark.panel.plasma.model import SHARES, SHIFTS, Locus, PlasmaModel
@@ -59,8 +59,11 @@ class Mixture:
         too_few = ""
         if telling * limit < _DROP:
             too_few = f"too few reads: {reads} could not have shown a tumour fraction of {limit:.0%}"
-        if not sample.aligned and not fits_build(sample, self.bins.cpgs):
-            return Finding(reads=reads, reason=too_few or other_build_reason(self.genome))
+        if (for_build := build_evidence(sample, self.bins.cpgs)) < -DECISIVE:
+            return Finding(reads=reads, reason=other_build_reason(self.genome))
+        if score > 0 and for_build < DECISIVE:  # what looks like tumour must show its build
+            unsure = f"too few of the panel's known CpGs were read to show that the file is on {self.genome}"
+            return Finding(reads=reads, reason=too_few or unsure)
         low, high = _interval(curve)
         doubt = ""
         if high > limit:
@@ -69,7 +72,8 @@ class Mixture:
             doubt = "inconclusive: the fraction's interval leaves out zero, but the score is short of the threshold"
         elif method == "reads" and _evidence(self._curve(sample, "counts")[0]) > max(score, _STRONG):
             doubt = "inconclusive: far more calls are changed than in the background, but not on whole fragments"
-        return Finding(score, _peak(curve), low, high, reads, too_few, doubt)
+        reasons = ("", too_few or doubt) if score > _STRONG else (too_few, doubt)
+        return Finding(score, _peak(curve), low, high, reads, *reasons)
 
     def _curve(self, sample: PlasmaSample, method: str) -> tuple[np.ndarray, int, float]:
         """The log likelihood of each fraction, the fragments seen, and how many of them a pure tumour would alter."""

@@ -6,7 +6,7 @@ from anndata import AnnData
 from methylmark import schema
 from methylmark.io.read_calls import conversion_faults
 from methylmark.panel.frozen import Panel
-from methylmark.panel.plasma.builds import fits_build, other_build_reason
+from methylmark.panel.plasma.builds import DECISIVE, build_evidence, other_build_reason
 from methylmark.panel.plasma.layout import lay_out
 from methylmark.panel.plasma.samples import BinMap, plasma_samples
 from methylmark.panel.prediction import given_reasons
@@ -26,6 +26,6 @@ def unusable_reasons(panel: Panel, data: AnnData) -> np.ndarray:
             reasons.append(given or fault)
         elif (bins.find(sample.keys) < 0).all():
             reasons.append(f"no reads cover the panel on {genome}")
-        else:
-            reasons.append("" if sample.aligned or fits_build(sample, bins.cpgs) else other_build_reason(genome))
+        else:  # so far few CpGs are known, and a shallow sample can miss them all by chance
+            reasons.append(other_build_reason(genome) if build_evidence(sample, bins.cpgs) < -3 * DECISIVE else "")
     return np.array(reasons, dtype=object)
