@@ -21,7 +21,7 @@ N_CODES = 19_000
 def simulated(n_patients, seed, **options):
     with tempfile.TemporaryDirectory() as folder:
         hospital = mm.simulate.hospital(n_patients, random_state=1000 + seed, **options)
-        return hospital, mm.ehr.read_records(hospital.write(folder, suffix="parquet"))
+        return mm.ehr.read_records(hospital.write(folder, suffix="parquet"))
 
 
 def study_of(records):
@@ -45,7 +45,7 @@ def null(seeds):
     for confounding in (0, 1):
         rows = []
         for seed in range(seeds):
-            _, records = simulated(60_000, seed, effect=0, confounding=confounding, incidence=0.002)
+            records = simulated(60_000, seed, effect=0, confounding=confounding, incidence=0.002)
             result = study_of(records)
             unmatched = mm.ehr.phewas(records, result.matching.pool)
             rows.append(
@@ -71,27 +71,38 @@ def onset_risk(records, patients, day):
     return -np.expm1(-horizon * np.count_nonzero(onset - day <= horizon) / followed)
 
 
+def going_forward(panel, study, records):
+    """A frozen panel's mean risk in 2012 among the patients still in care, against the onsets that followed."""
+    day, row = np.datetime64("2012-01-01"), {}
+    scores, in_care = mm.apply(panel, study, as_of=str(day)), records.visits.last_day(len(records)) > day.astype(int)
+    for call in ("case", "control"):
+        patients = np.flatnonzero(in_care & (scores["call"] == call))
+        row[f"{call}: predicted"] = scores["score"].iloc[patients].mean()
+        row[f"{call}: seen"] = onset_risk(records, patients, day.astype(int))
+    return row
+
+
 @main.command()
-@click.option("--seeds", default=5)
+@click.option("--seeds", default=6)
 def planted(seeds):
-    """Recovery of the planted codes, and the frozen panel's risks going forward in another hospital."""
-    with tempfile.TemporaryDirectory() as folder:
-        other = mm.simulate.hospital(200_000, incidence=0.0015, random_state=99).write(folder, suffix="parquet")
-        records, day, rows = mm.ehr.read_records(other), np.datetime64("2012-01-01"), []
-        in_care = records.visits.last_day(len(records)) > day.astype(int)
-        for seed in range(seeds):
-            hospital, own = simulated(200_000, seed, n_codes=N_CODES, incidence=0.0015)
-            result = study_of(own)
-            found, row = found_codes(result.phewas), {"matched cases": result.matching.sample.y.sum()}
-            row |= {"planted": len(found & set(hospital.risk_codes)), "others": len(found - set(hospital.risk_codes))}
-            row |= {"auc": result.auc, "age and sex": result.baseline.evaluation.auc}
-            scores = mm.apply(result.panel, other, as_of=str(day))
-            for call in ("case", "control"):
-                patients = np.flatnonzero(in_care & (scores["call"] == call))
-                row[f"{call}: predicted"] = scores["score"].iloc[patients].mean()
-                row[f"{call}: seen"] = onset_risk(records, patients, day.astype(int))
-            rows.append(row)
-    click.echo(pd.DataFrame(rows).round(4).to_string())
+    """Recovery of the planted codes, and each hospital's panel at work in the next."""
+    rows, panel, whole_history = [], None, mm.ehr.read_study({"phewas": {"window_months": 1200}}).phewas
+    for seed in range(seeds):
+        hospital = mm.simulate.hospital(200_000, n_codes=N_CODES, incidence=0.0015, random_state=1000 + seed)
+        with tempfile.TemporaryDirectory() as folder:
+            study = hospital.write(folder, suffix="parquet")
+            records = mm.ehr.read_records(study)
+            forward = going_forward(panel, study, records) if panel else {}
+        result, truth = study_of(records), set(hospital.risk_codes)
+        panel, row = result.panel, {"matched cases": result.matching.sample.y.sum()}
+        ever = mm.ehr.phewas(records, result.matching.sample, whole_history)
+        for window, found in (("6 months", found_codes(result.phewas)), ("ever", found_codes(ever))):
+            row |= {f"{window}: planted": len(found & truth), f"{window}: others": len(found - truth)}
+        first = [name for name in result.phewas.index if not name.startswith("lab:")][: len(truth)]
+        row |= {"planted ranked first": len(truth.intersection(first)), "auc": result.auc}
+        rows.append(row | {"age and sex": result.baseline.evaluation.auc} | forward)
+    table = pd.DataFrame(rows)
+    click.echo(pd.concat([table, table.agg(["mean"])]).round(4).to_string())
 
 
 @main.command()

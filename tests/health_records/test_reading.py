@@ -51,8 +51,8 @@ def test_other_ways_to_save_a_table(tiny, text):
 
 @pytest.mark.parametrize(
     "spelling",
-    ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y%m%d", "%Y/%m/%d", "%d%b%Y", "%d-%b-%Y", '"%B %d, %Y"', "%Y-%m-%dT23:59:00Z",
-     "%m/%d/%Y 1:05 PM", "%d%b%Y:10:00:00"],
+    ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y%m%d", "%Y/%m/%d", "%d%b%Y", "%d-%b-%Y", '"%B %d, %Y"',
+     "%Y-%m-%dT23:59:00Z", "%m/%d/%Y 1:05 PM", "%d%b%Y:10:00:00"],
 )  # fmt: skip
 def test_other_spellings_of_dates(tiny, spelling):
     rows = [f"{who},{datetime.date.fromisoformat(day):{spelling}},{code}\n" for who, day, code in CLEAN]

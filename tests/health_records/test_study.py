@@ -94,7 +94,8 @@ def test_the_second_model_leaves_out_pancreatic_conditions_and_imaging(hospital,
     known = had(hospital, result, "diagnoses", pl.col("code").is_in(["K86.1", "K86.2"]))
     known |= had(hospital, result, "procedures", True)
     assert set(result.second_model.ids) == set(result.model.ids) - known
-    assert set(result.model.features) - set(result.second_model.features) == {"K86.1", "K86.2"}
+    assert result.second_model.features == [name for name in result.model.features if not name.startswith("K86")]
+    assert result.second_model.features != result.model.features
 
 
 def test_label_flips(result):
