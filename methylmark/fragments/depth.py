@@ -41,7 +41,19 @@ class Depth:
         fitted = autosomal if autosomal.any() else ~autosomal
         if not depth[fitted].any():
             return np.full(len(depth), np.nan)
-        strata = np.round(100 * gc).astype(int)
-        sizes, sums = (np.bincount(strata[fitted], weights) for weights in (None, depth[fitted]))
-        full = np.flatnonzero((sizes >= _MIN_STRATUM) & (sums > 0))
-        return depth / (np.interp(strata, full, sums[full] / sizes[full]) if len(full) else depth[fitted].mean())
+        percent = np.round(100 * gc).astype(int)
+        strata = _strata(percent[fitted])
+        sizes, percents, sums = (np.bincount(strata, weights) for weights in (None, percent[fitted], depth[fitted]))
+        seen = sums > 0
+        return depth / np.interp(percent, percents[seen] / sizes[seen], sums[seen] / sizes[seen])
+
+
+def _strata(percent: np.ndarray) -> np.ndarray:
+    """A stratum for each percent of GC, but that rare ones are pooled with their neighbours."""
+    stratum_of, stratum, size, left = [], 0, 0, len(percent)
+    for count in np.bincount(percent):
+        stratum_of.append(stratum)
+        size, left = size + count, left - count
+        if min(size, left) >= _MIN_STRATUM:
+            stratum, size = stratum + 1, 0
+    return np.array(stratum_of)[percent]

@@ -38,9 +38,10 @@ def fragment_chunks(path: PathLike) -> Iterator[BedChunk]:
     """
     import polars as pl
 
-    skip, separator, quality = _layout(path)
+    skip, separator, width, quality = _layout(path)
     columns = {0: pl.Categorical, 1: pl.Int64, 2: pl.Int64} | ({quality: pl.Float32} if quality else {})
-    schema = {str(i): columns.get(i, pl.String) for i in range(max(columns) + 1)}
+    schema = {str(i): columns.get(i, pl.String) for i in range(width)}
+    full_row = separator.join("0" * width).encode() + b"\n"  # polars counts the columns in the first row
     has_quality = None
     with open_bytes(path) as stream:
         for _ in range(skip):
@@ -48,12 +49,12 @@ def fragment_chunks(path: PathLike) -> Iterator[BedChunk]:
         while text := stream.read(_PIECE) + stream.readline(MAX_LINE_BYTES):
             try:
                 rows = pl.read_csv(
-                    text, has_header=False, separator=separator, schema=schema, comment_prefix="#",
-                    truncate_ragged_lines=True, raise_if_empty=False,
+                    full_row + text, has_header=False, separator=separator, schema=schema, comment_prefix="#",
+                    truncate_ragged_lines=True,
                 )  # fmt: skip
             except pl.exceptions.PolarsError as error:
                 raise InputError(f"{path} is not a fragment BED file: {str(error).splitlines()[0]}.") from error
-            rows = rows.select(map(str, columns)).filter(pl.any_horizontal(pl.all().is_not_null()))
+            rows = rows[1:].select(map(str, columns)).filter(pl.any_horizontal(pl.all().is_not_null()))
             if rows.null_count().sum_horizontal().item():
                 raise InputError(f"{path} has a line with too few columns: it may be cut off.")
             chrom, start, end, *mapq = rows.get_columns()
@@ -63,11 +64,11 @@ def fragment_chunks(path: PathLike) -> Iterator[BedChunk]:
             yield BedChunk(names, codes, start.to_numpy(), end.to_numpy(), mapq[0].to_numpy() if has_quality else None)
 
 
-def _layout(path: PathLike) -> tuple[int, str, int | None]:
-    """The lines above the first fragment, the separator, and the column of the mapping quality."""
+def _layout(path: PathLike) -> tuple[int, str, int, int | None]:
+    """The lines above the first fragment, the separator, the number of columns, and that of the mapping quality."""
     for number, line in enumerate(head_lines(path)):
         if row := _ROW.match(line):
             cells = [cell.strip('" ') for cell in line.split(row[1])]
             before_strand = (i for i in (4, 3) if len(cells) > i + 1 and cells[i + 1] in _STRANDS)
-            return number, row[1], next((i for i in before_strand if cells[i].isdecimal()), None)
+            return number, row[1], len(cells), next((i for i in before_strand if cells[i].isdecimal()), None)
     raise InputError(f"{path} is neither BAM, CRAM nor fragment BED (a chromosome, a start and an end on each line).")
