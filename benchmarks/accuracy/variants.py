@@ -54,9 +54,14 @@ def planted_and_called(folder, *, length, n_normals, random_state):
 
 
 def real_reads(folder):
+    """This FASTA lacks the chromosome's first base. The CRAM needs it so, and the reads need the base put back."""
     source = SHARED_DATA / "cfdna" / "finaletoolkit_chr1"
-    (folder / "chr1.fa").write_bytes(gzip.decompress((source / "hg19.chr1.10Mb.fa.gz").read_bytes()))
-    return source / "hg19.chr1.6Mb.cram", folder / "chr1.fa"
+    text = gzip.decompress((source / "hg19.chr1.10Mb.fa.gz").read_bytes())
+    shifted, reference, reads = folder / "shifted.fa", folder / "chr1.fa", folder / "real.bam"
+    shifted.write_bytes(text)
+    reference.write_bytes(b">chr1\nN" + b"".join(text.splitlines()[1:]) + b"\n")
+    pysam.view("-T", str(shifted), "-o", str(reads), str(source / "hg19.chr1.6Mb.cram"), catch_stdout=False)
+    return reads, reference
 
 
 if __name__ == "__main__":
@@ -64,6 +69,10 @@ if __name__ == "__main__":
         folder = Path(name)
         table, reference = planted_and_called(folder, length=500_000, n_normals=8, random_state=701)
         print(pd.crosstab(table["kind"], table["filter"]).to_string())
+        alone = mm.variants.call_variants(folder / "cancer.bam", reference, germline=folder / "simulated_germline.vcf")
+        print(
+            "Germline, with no normals:", Counter(table.loc[table["kind"] == "germline", CALL].merge(alone)["filter"])
+        )
         for what, files in {"simulated": (folder / "cancer.bam", reference), "real": real_reads(folder)}.items():
             ours, theirs = own_calls(*files), mpileup_calls(*files)
             print(f"{what}: {len(ours):,} calls, {len(theirs):,} from mpileup, {len(ours & theirs):,} the same")

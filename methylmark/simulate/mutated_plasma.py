@@ -142,7 +142,7 @@ def _plant(
     """Change the reads' bases. A molecule's variant is on both its reads; a reading error is on one."""
     n, places = len(from_tumor), variants["place"].to_numpy()
     starts = reads.chrom * world.genome.sequences.shape[1] + reads.start
-    first, last = places.searchsorted(starts), places.searchsorted(starts + reads.length - 1)
+    first, last = places.searchsorted(starts), places.searchsorted(starts + reads.length)
     read = np.repeat(np.arange(2 * n), last - first)
     site = np.arange(len(read)) - np.repeat(np.cumsum(last - first) - last, last - first)
     cycle = places[site] - starts[read]
@@ -162,6 +162,7 @@ def _plant(
     shift, codes = variants["shift"].to_numpy(), world.codes
     reads.bases[read, cycle] = _LETTERS[(codes[places[site]] + shift[site]) % 4]
     double, poor = (names[kind[site]] == name for name in ("multi_nucleotide", "low_quality"))
+    double &= cycle + 1 < reads.length[read]
     reads.bases[read[double], cycle[double] + 1] = _LETTERS[(codes[places[site[double]] + 1] + shift[site[double]]) % 4]
     reads.qualities[read[poor], cycle[poor]] = 20
     seconds = variants.iloc[np.unique(site[double])]

@@ -35,6 +35,7 @@ class Solution:
     subclone_share: float  # of the tumour's cells; NaN without a subclone
     states: np.ndarray  # each bin's, as an index into COPIES and SUBCLONAL
     means: np.ndarray  # each state's log2 ratio
+    variance: float
     log_likelihood: float
 
     @property
@@ -78,6 +79,14 @@ def fit_solutions(
     return list(distinct.values())
 
 
+def states_under(fit: Solution, log_ratios: np.ndarray, chromosomes: np.ndarray, *, bin_size: int) -> np.ndarray:
+    """The likeliest states of any bins, such as those that the fit was not shown."""
+    opens = np.r_[True, chromosomes[1:] != chromosomes[:-1]]
+    n_states = len(COPIES) if fit.subclonal else _N_CLONAL
+    densities = _densities(log_ratios, fit.means[:n_states], fit.variance)
+    return _viterbi(densities, opens, _entry(n_states), _SWITCH_PER_MB * bin_size / 1e6)
+
+
 def run_starts(states: np.ndarray, opens: np.ndarray) -> np.ndarray:
     """The first bin of each segment. `opens` marks the first bin of each chromosome."""
     return np.flatnonzero(opens | np.r_[True, states[1:] != states[:-1]])
@@ -90,7 +99,7 @@ def _zero_if_flat(fit: Solution, opens: np.ndarray, megabases: float) -> Solutio
     if fit.altered > _MIN_ALTERED or longest > _MIN_SEGMENT_MB:
         return fit
     flat = np.full_like(fit.means, fit.means[_NEUTRAL])
-    return Solution(0.0, np.nan, np.full_like(fit.states, _NEUTRAL), flat, fit.log_likelihood)
+    return Solution(0.0, np.nan, np.full_like(fit.states, _NEUTRAL), flat, fit.variance, fit.log_likelihood)
 
 
 @functools.cache
@@ -101,13 +110,16 @@ def _grid(n_states: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return fraction, share, _levels(fraction[:, None], share[:, None], n_states)
 
 
+def _entry(n_states: int) -> np.ndarray:
+    return np.exp(-_STEPS[:n_states]) / np.exp(-_STEPS[:n_states]).sum()
+
+
 def _levels(fraction: np.ndarray | float, share: np.ndarray | float, n_states: int) -> np.ndarray:
     return np.log2(1 + fraction * np.where(SUBCLONAL[:n_states], share, 1) * (COPIES[:n_states] - 2) / 2)
 
 
 def _optimise(x: np.ndarray, opens: np.ndarray, switch: float, fraction: float, ploidy: int, n_states: int) -> Solution:
-    entry = np.exp(-_STEPS[:n_states]) / np.exp(-_STEPS[:n_states]).sum()
-    means = _levels(fraction, 0.5, n_states)
+    entry, means = _entry(n_states), _levels(fraction, 0.5, n_states)
     means = means - means[ploidy - 1] + np.median(x)
     variance = max(float(np.median(np.abs(np.diff(x)))) ** 2, 1e-6)
     fractions, shares, levels = _grid(n_states)
@@ -124,7 +136,7 @@ def _optimise(x: np.ndarray, opens: np.ndarray, switch: float, fraction: float, 
         previous = log_likelihood
     states = _viterbi(_densities(x, means, variance), opens, entry, switch)
     share = float(shares[best]) if SUBCLONAL[states].any() else np.nan
-    return Solution(float(fractions[best]), share, states, means, log_likelihood)
+    return Solution(float(fractions[best]), share, states, means, variance, log_likelihood)
 
 
 def _densities(x: np.ndarray, means: np.ndarray, variance: float) -> np.ndarray:

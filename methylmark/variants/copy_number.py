@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from methylmark.stats.copy_number_hmm import COPIES, SUBCLONAL, Solution, fit_solutions, run_starts
+from methylmark.stats.copy_number_hmm import COPIES, SUBCLONAL, Solution, fit_solutions, run_starts, states_under
 from methylmark.variants.depth_ratios import DepthBins
 
 _EVENTS = np.array(["", "loss", "neutral", "gain", "amplification", "high amplification"])
+# Healthy plasma is short of reads here even after GC correction. It gets segments, but no say in the fit.
+_BIASED_CHROMOSOME = "chr19"
 _CLOSE_SCORE = 5.0  # a solution within this of the best one cannot be ruled out
 
 
@@ -39,7 +41,7 @@ class CopyNumber:
     def segments(self) -> pd.DataFrame:
         """Runs of one state, with 0-based, half-open coordinates."""
         opens = (self.bins["chrom"] != self.bins["chrom"].shift()).to_numpy()
-        number = run_starts(self.solutions[0].states, opens).searchsorted(np.arange(len(opens)), "right")
+        number = run_starts(self.bins["state"].to_numpy(), opens).searchsorted(np.arange(len(opens)), "right")
         segments = self.bins.groupby(number).agg(
             chrom=("chrom", "first"),
             start=("start", "first"),
@@ -60,14 +62,19 @@ def call_copy_number(
     seen = np.isfinite(ratios)
     table = bins.table.loc[seen, ["chrom", "start", "end"]].reset_index(drop=True)
     chromosomes = pd.factorize(table["chrom"])[0]
-    rough = fit_solutions(ratios[seen], chromosomes, bin_size=bins.size, subclones=False)[0]
+    trusted = (table["chrom"] != _BIASED_CHROMOSOME).to_numpy() | (table["chrom"].nunique() == 1)
+
+    def fit(values: np.ndarray, subclones: bool) -> tuple[list[Solution], np.ndarray, np.ndarray]:
+        solutions = fit_solutions(values[trusted], chromosomes[trusted], bin_size=bins.size, subclones=subclones)
+        return solutions, states_under(solutions[0], values, chromosomes, bin_size=bins.size), solutions[0].means
+
+    _, states, means = fit(ratios[seen], False)
     known = np.full(len(reads), np.nan)
-    known[seen] = rough.means[rough.states] - rough.means[rough.states].mean()
+    known[seen] = means[states] - means[states].mean()
     ratios = (bins.log_ratios(reads, known + normal) - normal)[seen]
-    solutions = fit_solutions(ratios, chromosomes, bin_size=bins.size, subclones=subclones)
-    states, means = solutions[0].states, solutions[0].means
+    solutions, states, means = fit(ratios, subclones)
     table = table.assign(log2_ratio=ratios, expected=means[states], copies=COPIES[states], subclonal=SUBCLONAL[states])
-    return CopyNumber(table, solutions, int(reads.sum()))
+    return CopyNumber(table.assign(state=states), solutions, int(reads.sum()))
 
 
 def _describe(fit: Solution) -> dict[str, float]:
