@@ -33,6 +33,7 @@ from methylmark.schema import InputError, add_note, find_name, some_of
 _FIGURES = ["fragments", "median_length", "reads", "mapping_rate", "duplicate_rate", "coverage", *DROPPED]
 SCAN_COLUMNS = (*_FIGURES, QC_PASS, QC_REASON)  # what a scan puts in ``obs``
 
+_READS_WITH_DUPLICATES = 1_000_000  # any real library of this size has some
 _TOTALS = ("fragments", *DROPPED, "reads", "mapped", "duplicates", "points", "covered_points", "simulated")
 
 
@@ -202,6 +203,9 @@ def _add_notes(data: AnnData, failed: Mapping[str, str]) -> None:
     for column in ("dropped_unknown_chromosome", "dropped_past_end", "dropped_too_short"):
         if count := data.obs[column].sum():
             add_note(data, f"Dropped {count:,} fragments that {DROPPED[column]}.")
+    unmarked = data.obs_names[(data.obs["duplicate_rate"] == 0) & (data.obs["reads"] >= _READS_WITH_DUPLICATES)]
+    if len(unmarked):
+        add_note(data, f"No read of {some_of(unmarked)} is marked as a duplicate. Unless they were removed, mark them.")
     reasons = data.obs.loc[~data.obs[QC_PASS], QC_REASON]
     if len(reasons):
         add_note(data, f"These samples fail the quality gates: {some_of(reasons.index)} (first: {reasons.iloc[0]}).")

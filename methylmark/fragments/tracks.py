@@ -102,9 +102,11 @@ def read_start_sites(path: PathLike) -> pd.DataFrame:
     start, end = (pd.to_numeric(rows[i], errors="coerce") for i in (1, 2))
     is_bed = not all(named) and end.notna().all()
     tss, gene = (start.where(rows[5] != "-", end - 1), rows[3]) if is_bed else (start - 1, rows[2])
-    if rows.empty or not (tss.between(0, 1 << 40) & gene.notna() & rows[0].notna()).all():
+    faulty = rows[~(tss.between(0, 1 << 40) & gene.notna() & rows[0].notna())]
+    if rows.empty or len(faulty):
+        found = f"One has {some_of(faulty.iloc[0].dropna())}." if len(faulty) else "There are none."
         raise InputError(
-            f"{path}: each row of a TSS track needs a chromosome, a position and a gene, or BED's columns."
+            f"{path}: each row of a TSS track needs a chromosome, a position and a gene, or is BED. {found}"
         )
     sites = pd.DataFrame({"gene": gene, "chrom": rows[0].map(chromosome_name), "tss": tss.astype(np.int64)})
     return sites.drop_duplicates("gene").reset_index(drop=True)

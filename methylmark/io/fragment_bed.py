@@ -10,9 +10,10 @@ from methylmark.io.atomic import PathLike
 from methylmark.io.text import MAX_LINE_BYTES, head_lines, open_bytes
 from methylmark.schema import InputError
 
-_ROW = re.compile(r'"?[^#\s,;"][^\s,;"]*"?([\t,; ])"?\d+"?\1"?\d+"?(\1|\s*$)')
+_POSITION = r' *"?-?\d+(?:\.\d+)?(?:[eE]\+?\d+)?"? *'  # R writes 100000 as 1e+05
+_ROW = re.compile(rf' *"?[^#\s,;"][^\s,;"]*"? *?([\t,; ]){_POSITION}\1{_POSITION}(\1|\s*$)')
 _STRANDS = ("+", "-", ".")
-_PIECE = 1 << 23
+_PIECE, _FURTHEST = 1 << 23, 1 << 40
 
 
 class BedChunk(NamedTuple):
@@ -39,7 +40,7 @@ def fragment_chunks(path: PathLike) -> Iterator[BedChunk]:
     import polars as pl
 
     skip, separator, width, quality = _layout(path)
-    columns = {0: pl.Categorical, 1: pl.Int64, 2: pl.Int64} | ({quality: pl.Float32} if quality else {})
+    columns = {0: pl.Categorical, 1: pl.Float64, 2: pl.Float64} | ({quality: pl.Float32} if quality else {})
     schema = {str(i): columns.get(i, pl.String) for i in range(width)}
     full_row = separator.join("0" * width).encode() + b"\n"  # polars counts the columns in the first row
     has_quality = None
@@ -47,6 +48,8 @@ def fragment_chunks(path: PathLike) -> Iterator[BedChunk]:
         for _ in range(skip):
             stream.readline()
         while text := stream.read(_PIECE) + stream.readline(MAX_LINE_BYTES):
+            if b"\r" in text[:1000].rstrip() and b"\n" not in text:
+                raise InputError(f"{path} ends its lines with carriage returns alone. Save it with Unix line ends.")
             try:
                 rows = pl.read_csv(
                     full_row + text, has_header=False, separator=separator, schema=schema, comment_prefix="#",
@@ -58,10 +61,19 @@ def fragment_chunks(path: PathLike) -> Iterator[BedChunk]:
             if rows.null_count().sum_horizontal().item():
                 raise InputError(f"{path} has a line with too few columns: it may be cut off.")
             chrom, start, end, *mapq = rows.get_columns()
+            if not all(((side % 1 == 0) & (side.abs() < _FURTHEST)).all() for side in (start, end)):
+                raise InputError(f"{path} has a start or an end that is no position. They must be whole numbers.")
+            start, end = start.cast(pl.Int64), end.cast(pl.Int64)
             has_quality = bool(mapq and mapq[0].sum()) if has_quality is None else has_quality
             names = chrom.unique().cast(pl.String).to_list()
             codes = chrom.cast(pl.Enum(names)).to_physical().to_numpy()
-            yield BedChunk(names, codes, start.to_numpy(), end.to_numpy(), mapq[0].to_numpy() if has_quality else None)
+            yield BedChunk(
+                [name.strip() for name in names],
+                codes,
+                start.to_numpy(),
+                end.to_numpy(),
+                mapq[0].to_numpy() if has_quality else None,
+            )
 
 
 def _layout(path: PathLike) -> tuple[int, str, int, int | None]:
@@ -69,6 +81,15 @@ def _layout(path: PathLike) -> tuple[int, str, int, int | None]:
     for number, line in enumerate(head_lines(path)):
         if row := _ROW.match(line):
             cells = [cell.strip('" ') for cell in line.split(row[1])]
+            if (
+                (len(cells) > 3
+                and re.search(r"/[12]$", cells[3]))
+                or (_ROW.match("\t".join(cells[3:]))
+                and cells[3] == cells[0])
+            ):
+                raise InputError(
+                    f"{path} lists reads or mates (BEDPE), not whole fragments. Give the BAM that it came from."
+                )
             before_strand = (i for i in (4, 3) if len(cells) > i + 1 and cells[i + 1] in _STRANDS)
             return number, row[1], len(cells), next((i for i in before_strand if cells[i].isdecimal()), None)
     raise InputError(f"{path} is neither BAM, CRAM nor fragment BED (a chromosome, a start and an end on each line).")

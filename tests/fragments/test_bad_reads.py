@@ -51,6 +51,29 @@ def test_stray_fragments_are_dropped_and_counted(toy, tmp_path):
     assert any("run past a chromosome's end" in note for note in data.uns["notes"])
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("chr1\t100\t136\tchr1\t230\t266\tq\t60\t+\t-\n", "BEDPE"),
+        ("chr1\t100\t136\tq/1\t60\t+\n", "not whole fragments"),
+        ("chr1\t100\t260\t60\t+\rchr1\t200\t360\t60\t+\r", "carriage returns"),
+        ("chr1\t100\t260\nchr1\t200", "cut off"),
+        ("chr1\t100.5\t260\n", "whole numbers"),
+        ("chr1\t100\t260\t3\t+\n", "below the mapping quality"),
+    ],
+)
+def test_text_that_holds_no_fragments(toy, tmp_path, text, cause):
+    (tmp_path / "x.bed").write_bytes(text.encode())
+    with pytest.raises(mm.InputError, match=cause):
+        toy.scan(tmp_path / "x.bed")
+
+
+def test_positions_as_r_writes_them(tmp_path):
+    (tmp_path / "x.bed").write_text("chr1\t1e+05\t100160\nchr1\t199840\t2e+05\n")
+    (chunk,) = fragment_chunks(tmp_path / "x.bed")
+    assert [*chunk.start, *chunk.end] == [100_000, 199_840, 100_160, 200_000]
+
+
 def test_ends_on_unknown_bases_give_no_motif(tmp_path):
     (tmp_path / "n.fa").write_text(">1\nacgtNNNNAC\nGTTTCC\n")
     (tmp_path / "x.bed").write_text("chr1\t0\t16\nchr1\t1\t11\n")

@@ -33,7 +33,7 @@ def test_the_planted_risk_is_found(data, cli, tmp_path):
     assert summary["survival"][0]["log_rank_p"] < 1e-6
     together = {row["term"]: row for row in summary["cox"] if row["model"] == "together"}
     assert together["high PCP"]["hazard_ratio_low"] > 2
-    assert together["age"]["hazard_ratio_low"] < 1 < together["age"]["hazard_ratio_high"]
+    assert together["age"]["hazard_ratio"] == pytest.approx(1, abs=0.06)
     scores = mm.apply(tmp_path / "panel.json", tmp_path / "t.csv")
     assert mm.evaluate.concordance(data.obs["days"], data.obs["status"] == "Dead", scores["score"]) > 0.7
 
