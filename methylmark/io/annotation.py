@@ -30,6 +30,7 @@ _TEXTS = {
     schema.GENE: ("gene", "genes", "genesUniq", "gene_HGNC", "UCSC_RefGene_Name", "Gene_Symbol", "Symbol"),
     schema.ISLAND: ("island", "UCSC_CpG_Islands_Name", "CGI", "CpG_Island_Locations"),
 }
+_CLONES_FIRST = r"^((?:\w+\.\d+;)*\w+\.\d+);(.+)$"  # such as AC009093.11, which name a region worse than a symbol
 # The masks of SeSAMe's recommended sets, as they are spelt for 450k and EPIC and for EPICv2.
 _MASKS = {
     SNP: r"(?i)snp5_GMAF1p|channel_switch|extension|extBase|NextBaseSwitch|SNPcommon_5pt|^snp$",
@@ -130,7 +131,14 @@ def _read_once(path: Path, genome: str | None, version: tuple[int, int]) -> pd.D
         raise InputError(f"{path} has no positions. It needs columns probe, chr and pos (1-based).")
     for key, names_of_key in _TEXTS.items():
         if (text := manifest.column(*names_of_key)) is not None:
-            columns[key] = text.fill_null("").str.split(";").list.unique(maintain_order=True).list.join(";").to_numpy()
+            columns[key] = (
+                text.fill_null("")
+                .str.replace(_CLONES_FIRST, "${2};${1}")
+                .str.split(";")
+                .list.unique(maintain_order=True)
+                .list.join(";")
+                .to_numpy()
+            )
     probes = manifest.probes
     if probes.has_nulls():
         raise InputError(f"{path} has rows with no probe id. Name them or remove them.")

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import anndata
+import h5py
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
@@ -13,6 +15,8 @@ from methylmark.schema import InputError
 
 VERSION_KEY = "methylmark_format"
 FORMAT_VERSION = 1
+
+_STRIP, _TILE = 32_768, 256  # features
 
 
 def read_h5ad(path: PathLike) -> AnnData:
@@ -35,9 +39,31 @@ def write_h5ad(data: AnnData, path: PathLike) -> None:
     parts = {name: dict(getattr(data, name)) for name in ("obsm", "varm", "obsp", "varp")}
     layers = {name: layer for name, layer in data.layers.items() if name is not None}
     uns = {**data.uns, VERSION_KEY: FORMAT_VERSION}
-    stamped = AnnData(data.X, obs=_storable(data.obs), var=_storable(data.var), uns=uns, layers=layers, **parts)
+    matrices = {"X": data.X} | {f"layers/{name}": layer for name, layer in layers.items()}
+    turned = {key: X for key, X in matrices.items() if isinstance(X, np.ndarray) and not X.flags.c_contiguous}
+    stamped = AnnData(
+        None if "X" in turned else data.X,
+        obs=_storable(data.obs),
+        var=_storable(data.var),
+        uns=uns,
+        layers={name: layer for name, layer in layers.items() if f"layers/{name}" not in turned},
+        **parts,
+    )
     with atomic_path(path) as scratch:
         stamped.write_h5ad(scratch)
+        with h5py.File(scratch, "r+") as file:
+            for key, matrix in turned.items():
+                _write_in_strips(file, key, matrix)
+
+
+def _write_in_strips(file: h5py.File, key: str, matrix: np.ndarray) -> None:
+    """Readers keep a feature's values together, and AnnData would copy the whole matrix to write it by sample."""
+    stored = file.create_dataset(key, matrix.shape, matrix.dtype)
+    stored.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
+    for start in range(0, matrix.shape[1], _STRIP):
+        strip = matrix[:, start : start + _STRIP]
+        tiles = [strip[:, at : at + _TILE] for at in range(0, strip.shape[1], _TILE)]  # each stays in the cache
+        stored[:, start : start + _STRIP] = np.concatenate(tiles, axis=1, out=np.empty(strip.shape, matrix.dtype))
 
 
 def require_h5ad_name(path: PathLike, *, inputs: Iterable[PathLike] = ()) -> None:

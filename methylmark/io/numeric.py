@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from methylmark.io.tables import parse_cells
-from methylmark.io.text import MISSING, Layout, split_line
+from methylmark.io.text import MISSING, Layout, read_ahead, split_line
 from methylmark.schema import InputError
 
 MAX_VALUES = 4_000_000_000  # 16 GB; an EPIC array of 4,000 samples fits
-BLOCK_BYTES = 16 << 20
+BLOCK_BYTES = 8 << 20
 
 _WIDE = 5000  # polars spends more on each column than on its cells past this, so such rows are read as columns
 
@@ -30,7 +30,7 @@ class NumericParser:
         """The text columns, and a rows x `numbers` array with NaN for missing. The first text column names the rows."""
         texts: list[list[str | None]] = [[] for _ in self.texts]
         values = np.empty((0, len(self.numbers)), dtype=np.float32)
-        for block in blocks:
+        for block in read_ahead(blocks):
             labels, numbers = self._wide(block) if len(self.layout.header) > _WIDE else self._tall(block)
             labels, numbers = self._named_rows(labels, numbers)
             start = len(values)

@@ -12,7 +12,8 @@ import sys
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, TextIO, cast
@@ -85,6 +86,16 @@ def line_blocks(path: PathLike, *, skip: int, size: int, until: bytes = b"") -> 
                     pass
                 return True
     return False
+
+
+def read_ahead(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """The same blocks, each read and decompressed on another thread while the one before it is parsed."""
+    remaining = iter(blocks)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, remaining, None)
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, remaining, None)
+            yield block
 
 
 def head_lines(path: PathLike) -> list[str]:

@@ -119,7 +119,7 @@ def betas_of_signals(methylated: np.ndarray, unmethylated: np.ndarray) -> np.nda
     """Illumina's beta. A probe with no signal at all is missing."""
     methylated = np.maximum(methylated, 0)
     total = methylated + np.maximum(unmethylated, 0)
-    total[total == 0] = np.nan
+    total[(total == 0) | np.isinf(total)] = np.nan
     return methylated / (total + SIGNAL_OFFSET)
 
 

@@ -11,6 +11,7 @@ from methylmark.schema import InputError
 _CHROMOSOME = re.compile(r"(?i)chr.*|\d{1,2}|[XY]|MT?")
 _COUNT_NAME = re.compile(r"(?i).*(meth|count|num|read|cov).*|[MUCT]|n_?[MUCT]|(V|X|col\w*?)?\d+")
 _DECIMAL_COMMA = re.compile(r"\d,\d")
+_MAX_CELLS = 24  # in a row; modkit has 18, one of them a colour
 _STRANDS = ("+", "-", ".", "*", "f", "r")
 
 
@@ -36,6 +37,8 @@ class CytosineLayout:
 def detect(source: Source) -> CytosineLayout | None:
     """The layout of a per-cytosine file, past any title or header and R's row names; None for other files."""
     lines = [line[:2000] for line in source.lines]
+    if len(re.split(r"[\t;, ]+", lines[-1] if lines else "")) > _MAX_CELLS and len(lines) > 5:
+        return None
     track = " ".join(line for line in lines[:5] if line.lstrip('"').lower().startswith("track")).lower()
     for separator in "\t;, ":
         rows = [_cells(line, separator) for line in lines]
@@ -88,7 +91,14 @@ def _has_position(cells: list[str]) -> bool:
 
 
 _NAMED = {
-    "methylKit": {"chrom": "chr", "pos": "base", "strand": "strand", "depth": "coverage", "percent": "freqC"},
+    "methylKit": {
+        "chrom": "chr",
+        "pos": "base",
+        "strand": "strand",
+        "depth": "coverage",
+        "percent": "freqC",
+        "percent_t": "freqT",
+    },
     "methylKit counts": {
         "chrom": "chr",
         "pos": "start",
@@ -102,7 +112,9 @@ _SHAPES = {
     "report": CytosineLayout(
         "cytosine report", {"chrom": 0, "pos": 1, "strand": 2, "methylated": 3, "unmethylated": 4, "context": 5}, 1
     ),
-    "methylkit": CytosineLayout("methylKit", {"chrom": 1, "pos": 2, "strand": 3, "depth": 4, "percent": 5}, 1),
+    "methylkit": CytosineLayout(
+        "methylKit", {"chrom": 1, "pos": 2, "strand": 3, "depth": 4, "percent": 5, "percent_t": 6}, 1
+    ),
     "modkit": CytosineLayout(
         "modkit bedMethyl", {"chrom": 0, "pos": 1, "code": 3, "strand": 5, "depth": 9, "unmethylated": 12}, 0, True
     ),

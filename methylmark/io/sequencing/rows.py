@@ -12,7 +12,7 @@ from methylmark.genome import chromosome_name
 from methylmark.io.sequencing.layouts import CytosineLayout
 from methylmark.io.sequencing.loci import MAX_POSITION, Contigs
 from methylmark.io.spans import Spans
-from methylmark.io.text import TOTAL, line_blocks
+from methylmark.io.text import TOTAL, line_blocks, read_ahead
 from methylmark.schema import InputError
 
 MAX_ROWS = 200_000_000  # kept from one file; a human genome has 59 million CpG cytosines
@@ -44,7 +44,7 @@ class Calls:
 def read_rows(path: Path, layout: CytosineLayout, contigs: Contigs, wanted: Spans | None) -> tuple[Calls, np.ndarray]:
     """The CpG rows within `wanted`, each at its own cytosine, and which of them are on the minus strand."""
     if wanted is None:
-        blocks = line_blocks(path, skip=layout.skip, size=_BLOCK_BYTES)
+        blocks = read_ahead(line_blocks(path, skip=layout.skip, size=_BLOCK_BYTES))
     elif index := _usable_index(path, wanted):
         blocks = _fetch(path, index, contigs, wanted)
     else:
@@ -146,7 +146,10 @@ def _cpg_rows(frame: pl.DataFrame) -> pl.DataFrame:
 def _counts(frame: pl.DataFrame, path: Path) -> pl.DataFrame:
     if "value" in frame.columns:
         return frame.with_columns(methylated="value", unmethylated=1.0)
-    if "percent" in frame.columns:
+    if "percent_t" in frame.columns:  # methylKit's depth also counts the bases that are neither C nor T
+        reads = (pl.col("depth") * pl.col(name).fill_nan(0) / 100 for name in ("percent", "percent_t"))
+        frame = frame.with_columns(methylated=next(reads).round(), unmethylated=next(reads).round()).drop("depth")
+    elif "percent" in frame.columns:
         frame = frame.with_columns(unmethylated=(pl.col("depth") * (1 - pl.col("percent").fill_nan(0) / 100)).round())
     if "depth" in frame.columns:  # so 5hmC counts as methylated, as it does after bisulfite
         frame = frame.with_columns(methylated=pl.col("depth") - pl.col("unmethylated"))
@@ -176,7 +179,7 @@ def _promising_blocks(path: Path, layout: CytosineLayout, contigs: Contigs, want
     """The blocks that could hold a wanted row, found by text search, which is ten times faster than parsing."""
     needles = _needles(layout, contigs, wanted)
     skipped = None
-    for block in line_blocks(path, skip=layout.skip, size=_BLOCK_BYTES):
+    for block in read_ahead(line_blocks(path, skip=layout.skip, size=_BLOCK_BYTES)):
         skipped = block if needles and _lacks(block, needles) else None
         if skipped is None:
             yield block

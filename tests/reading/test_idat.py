@@ -1,0 +1,101 @@
+import gzip
+import importlib.util
+import struct
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import methylmark as mm
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("mepylome"), reason="the idat extra is not installed")
+
+LEVELS = (0.03, 0.5, 0.95)
+TRUTH = pd.DataFrame(
+    np.random.default_rng(0).choice(LEVELS, (2, 3000)), ["a", "b"], [f"cg9{i:07}" for i in range(3000)]
+)
+TRUTH.iloc[0, :30] = np.nan
+TYPE_I = np.arange(3000) % 3 == 0
+
+
+@pytest.fixture(scope="module")
+def manifest(tmp_path_factory):
+    return mm.simulate.write_idats(TRUTH, tmp_path_factory.mktemp("idats"))
+
+
+def read(manifest, **options):
+    return mm.io.read_idat(manifest.parent, annotation=manifest, **options)
+
+
+def by_design(data):
+    """The mean beta of sample b at each true level, for type I probes and for type II."""
+    return np.array(
+        [[data.X[1, (TRUTH.loc["b"] == at) & design].mean() for at in LEVELS] for design in (TYPE_I, ~TYPE_I)]
+    )
+
+
+def test_swan_is_the_default_and_brings_the_two_designs_together(manifest):
+    raw, swan = by_design(read(manifest, normalization="raw")), by_design(read(manifest))
+    assert abs(raw[0] - raw[1]).max() > 0.1
+    assert abs(swan[0] - swan[1]).max() < 0.02
+
+
+def test_noob_removes_background_and_dye_bias(manifest):
+    raw, noob = (by_design(read(manifest, normalization=name)) for name in ("raw", "noob"))
+    assert raw[0, 0] > 0.05
+    assert raw[1, 1] < 0.42
+    assert_allclose([*noob[0], noob[1, 1]], [*LEVELS, 0.5], atol=0.01)
+
+
+def test_swan_is_seeded_and_sees_one_sample_at_a_time(manifest):
+    together = read(manifest, n_jobs=2)
+    assert_array_equal(mm.io.read(manifest.parent / "b_Red.idat", annotation=manifest, n_jobs=1).X[0], together.X[1])
+    assert not np.array_equal(read(manifest, random_state=1).X, together.X)
+
+
+def test_probes_with_background_alone_fail_detection(manifest):
+    assert_array_equal(np.isnan(mm.preprocess.model_values(read(manifest))), TRUTH.isna())
+
+
+def test_gzipped_cut_and_unpaired_files(manifest, cli):
+    for colour in ("Grn", "Red"):
+        whole = (manifest.parent / f"a_{colour}.idat").read_bytes()
+        Path(f"GSM1_{colour}.idat.gz").write_bytes(gzip.compress(whole))
+        Path(f"cut_{colour}.idat").write_bytes(whole[: None if colour == "Grn" else -100])
+    assert_array_equal(mm.io.read("GSM1_Grn.idat.gz", annotation=manifest).X[0], read(manifest).X[0])
+    command = ["import", "cut_Grn.idat", "--annotation", manifest, "--out", "x.h5ad"]
+    assert "cut off" in cli(*command, status=1).output
+    Path("cut_Red.idat").unlink()
+    assert "cut_Red.idat is missing" in cli(*command, status=1).output
+
+
+def means_of(path):
+    """An IDAT's mean intensity by bead, from the format's own index."""
+    raw = path.read_bytes()
+    offsets = dict(struct.iter_unpack("<Hq", raw[16 : 16 + 10 * struct.unpack_from("<i", raw, 12)[0]]))
+    (count,) = struct.unpack_from("<i", raw, offsets[1000])
+    return pd.Series(
+        np.frombuffer(raw, "<u2", count, offsets[104]), np.frombuffer(raw, "<i4", count, offsets[102]), float
+    )
+
+
+def test_raw_betas_of_real_27k_arrays(real, manifest):
+    sesame = real / "manifest_27k/hm27_hg19_probe_infos.csv.zip"
+    data = mm.io.read_idat(real / "fmt_idat", annotation=sesame)
+    assert (data.shape, data.uns["normalization"]) == ((3, 27_578), "raw")
+    probes = pd.read_csv(sesame, dtype={"chromosome": str}).drop_duplicates("probe_id").set_index("probe_id")
+    for sample in data.obs_names:
+        for colour, some in probes.groupby("channel"):
+            means = means_of(real / f"fmt_idat/{sample}_{colour}.idat")
+            u, m = (means[some[f"address_{bead}"]].to_numpy() for bead in "ab")
+            assert_allclose(data[sample, some.index].X[0], m / (m + u), rtol=1e-5)
+    tissue = mm.io.read(real / "tcga_brca_27k/beta.tsv.gz").to_df().median()
+    assert tissue.corr(data.to_df().median()) > 0.7
+    for options, message in (
+        ({"annotation": sesame, "normalization": "swan"}, "swan needs"),
+        ({"annotation": manifest}, "beads of 0"),
+    ):
+        with pytest.raises(mm.InputError, match=message):
+            mm.io.read_idat(real / "fmt_idat", **options)
