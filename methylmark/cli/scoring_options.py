@@ -30,6 +30,7 @@ reading = options.combined(
     options.jobs,
 )
 other_workflows = options.combined(
+    click.option("--taxonomy", type=options.EXISTING_FILE, help="For microbial OTUs: their lineages."),
     click.option("--as-of", metavar="DATE", help="For health records: the day on which to score them."),
     click.option(
         "--known-sites", multiple=True, type=options.EXISTING_FILE, help="For variants: germline or artefact sites."

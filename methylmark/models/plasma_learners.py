@@ -13,7 +13,6 @@ from methylmark import schema
 from methylmark.evaluate.cohort import Cohort
 from methylmark.models.plasma import TUMOR_SD
 from methylmark.models.plasma_background import BackgroundLearner
-from methylmark.models.plasma_svm import svm_steps
 from methylmark.panel.forms import table_form
 from methylmark.panel.frozen import Panel
 from methylmark.panel.parts import Marker, Scorer
@@ -88,6 +87,8 @@ def table_learner(panel: Panel, data: AnnData, cohort: Cohort) -> Learner:
 
 def svm_learner(panel: Panel, data: AnnData, cohort: Cohort, svm: str, random_state: int) -> Learner:
     """The paper's SVM on the M-values of the panel's own CpGs. It learns from cases too."""
+    from methylmark.models.plasma_svm import svm_steps  # scikit-learn takes a second to import
+
     probes = [marker.id for marker in panel.markers if marker.modality == "methylation"]
     values = m_values_at(data, locate(data.var, probes, panel.markers))
     measured = ~np.isnan(values).all(axis=0)

@@ -30,7 +30,9 @@ class Scoring(Protocol):
 
 def choose_scorer(panel: Scoring, data: AnnData, *, specimen: str | None = None, method: str | None = None) -> Scorer:
     """The first scorer for the data's kind, specimen and form, or the one named `method`."""
-    kind, form = data.uns.get(schema.KIND, "array"), table_form(data, panel.markers)
+    takes_tables = {scorer.kind for scorer in panel.scorers} == {"table"}
+    kind = data.uns.get(schema.KIND, "table" if takes_tables else "array")
+    form = None if takes_tables else table_form(data, panel.markers)
     if form and form.startswith(EXPRESSION):
         _require_same_platform(panel, form)
         form = None

@@ -11,7 +11,7 @@ from methylmark.preprocess.scales import model_values
 
 TABLE_KINDS = ("array", "qpcr")
 EXPRESSION = "expression"  # starts the form of a table without methylation
-READER_SETTINGS = {"normalization": str, "max_detection_p": float}
+READER_SETTINGS = {"normalization": str, "max_detection_p": float, "min_depth": int}
 
 _EXACT_SHARE = 0.2  # an array's betas are never exactly 0 or 1; those of a few reads mostly are
 _COLUMNS_SEEN = 2000
@@ -41,7 +41,8 @@ def same_layout(form: str | None, other: str | None) -> bool:
 
 def reader_settings(data: AnnData) -> dict[str, Any]:
     """How these data were read, as far as new samples must be read alike."""
-    return {name: np.asarray(data.uns[name]).item() for name in READER_SETTINGS if name in data.uns}
+    used = data.uns.get("reading", {})
+    return {name: kind(used[name]) for name, kind in READER_SETTINGS.items() if name in used}
 
 
 def _expression_form(data: AnnData) -> str | None:

@@ -1,5 +1,6 @@
 """Reading a panel file. Whatever it holds, loading it runs no code and reads no other file."""
 
+import codecs
 import functools
 from collections.abc import Iterable
 from pathlib import Path
@@ -36,14 +37,16 @@ def load_panel(panel: PathLike | Panel) -> Panel:
     if path.stat().st_size > MAX_PANEL_BYTES:
         raise InputError(f"{path} is over {MAX_PANEL_BYTES >> 30} GB, which is past the limit for a panel.")
     try:
-        return _decode(path.read_text(encoding="utf-8-sig"), path)
+        return _decode(path.read_bytes().removeprefix(codecs.BOM_UTF8), path)
     except InputError:
         raise
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a whole methylmark panel: {error}.") from error
 
 
-def _decode(text: str, path: Path) -> Panel:
+def _decode(text: bytes, path: Path) -> Panel:
+    if not text.lstrip().startswith(b"{"):
+        raise InputError(f"{path} is not a methylmark panel. The panel comes first, and then the files.")
     stamp = msgspec.json.decode(text, type=_Stamp)
     if stamp.format != FORMAT or stamp.version < 1:
         raise InputError(f"{path} is not a methylmark panel. Give the panel.json that a run wrote.")

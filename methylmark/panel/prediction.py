@@ -17,7 +17,16 @@ from methylmark.stats.scales import beta_to_m
 
 _FEWEST_READS = 10  # for a beta from sequencing to stand in for an array's
 _OWN_COLUMNS = {"sample", "score", "call"}
-_DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, msgspec.MsgspecError)
+_DAMAGE = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    RecursionError,
+    TypeError,
+    ValueError,
+    msgspec.MsgspecError,
+)
 
 
 def predict(scorer: Scorer, markers: list[Marker], data: AnnData) -> pd.DataFrame:

@@ -94,7 +94,7 @@ def _convert(
 
 def _lengths(genome: PlasmaGenome) -> dict[str, int]:
     """The chromosomes' real lengths, by which a reader knows the build; longer where a made-up panel needs it."""
-    real = dict(zip(sam._HUMAN, sam._HUMAN_LENGTHS[genome.build], strict=True))
+    real = sam.human_lengths(genome.build)
     needed = pd.Series(genome.origins + np.diff(genome.edges)).groupby(np.asarray(genome.chroms)).max()
     return {chrom: max(real.get(chrom, 0), int(needed[chrom])) for chrom in genome.chroms.categories}
 

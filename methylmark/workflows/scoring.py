@@ -15,14 +15,15 @@ from methylmark.io.atomic import PathLike
 from methylmark.io.samples import require_unique
 from methylmark.panel.frozen import Panel
 from methylmark.panel.loading import load_panel
-from methylmark.parallel import thread_map, worker_count
+from methylmark.parallel import worker_count
 from methylmark.plugins import load_member
 from methylmark.schema import InputError
 from methylmark.workflows import readers
+from methylmark.workflows.processes import map_on_cores
 from methylmark.workflows.readers import ReadOptions
 
 T = TypeVar("T")
-Inputs: TypeAlias = AnnData | PathLike | Iterable[PathLike]
+Inputs: TypeAlias = AnnData | pd.DataFrame | PathLike | Iterable[PathLike]
 
 FAILED = "failed"  # the key of a result's ``attrs`` that lists the files which were not scored
 
@@ -66,6 +67,8 @@ def map_inputs(
     function: Callable[[AnnData], T], panel: Panel, files: Inputs, options: ReadOptions
 ) -> dict[str, T | InputError]:
     """Read each file for a panel, on all cores, and hand it to `function`: its result, or its error, by path."""
+    if isinstance(files, pd.DataFrame):
+        files = _from_frame(files, panel, options)
     if isinstance(files, AnnData):
         return {"the data": function(files)}
     paths = list(dict.fromkeys(map(Path, [files] if isinstance(files, str | os.PathLike) else files)))
@@ -86,7 +89,9 @@ def map_inputs(
         except OSError as error:
             return InputError(f"{error.filename or path}: {error.strerror or error}.")
 
-    return dict(zip(map(str, paths), thread_map(attempt, paths, options.n_jobs), strict=True))
+    seconds = sum(reader.python_seconds(paths) for reader in _readers(panel) if hasattr(reader, "python_seconds"))
+    outcomes = map_on_cores(attempt, paths, options.n_jobs, python_seconds=seconds)
+    return dict(zip(map(str, paths), outcomes, strict=True))
 
 
 def map_all(function: Callable[[AnnData], T], panel: Panel, files: Inputs, options: ReadOptions) -> list[T]:
@@ -105,6 +110,13 @@ def read_for(panel: Panel, path: Path, options: ReadOptions) -> AnnData:
             return reader.read(path, panel, options)
     kinds = " or ".join(dict.fromkeys(scorer.kind for scorer in panel.scorers))
     raise InputError(f"Panel {panel.name!r} scores {kinds} data, which {path} does not hold.")
+
+
+def _from_frame(frame: pd.DataFrame, panel: Panel, options: ReadOptions) -> AnnData:
+    for reader in _readers(panel):
+        if hasattr(reader, "read_frame"):
+            return reader.read_frame(frame, panel, options)
+    raise InputError("A DataFrame does not say what it measures. Give files, or an AnnData from methylmark.io.read.")
 
 
 def _readers(panel: Panel) -> list[ModuleType]:

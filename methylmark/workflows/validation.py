@@ -41,7 +41,7 @@ _READERS_OWN = (
 class _Scored:
     """What is kept of one file."""
 
-    scorer: Scorer
+    scorer: int  # its place among the panel's
     scores: pd.DataFrame
     facts: AnnData  # its ``obs``, sources and notes
     values: np.ndarray  # samples x markers, as betas or log2
@@ -82,7 +82,7 @@ def validate(
     loaded, reading = load_panel(panel), read_options(options)
     loaded.require_fitted()
     parts = map_all(lambda data: _score(loaded, data, reading.specimen, scorer), loaded, files, reading)
-    chosen = _one_scorer(parts)
+    chosen = _one_scorer(parts, loaded)
     obs = pd.concat([part.facts.obs for part in parts])
     contrast: dict[str, Any] = {"label": label, "case": case, "control": control, "group": group}
     cohort, sheet, notes = label_samples(obs, reading.samples, **contrast, drop_unmatched=drop_unmatched)
@@ -133,18 +133,18 @@ def _score(panel: Panel, data: AnnData, specimen: str | None, method: str | None
     if scorer.kind in SEQUENCED:  # a sample with no score may be on another build, whose CpGs are other ones
         unfit = scores["score"].isna().to_numpy()
         values[unfit] = m_values[unfit] = np.nan
-    return _Scored(scorer, scores, AnnData(obs=data.obs.copy(), uns=uns), values, m_values)
+    place = next(i for i, each in enumerate(panel.scorers) if each is scorer)
+    return _Scored(place, scores, AnnData(obs=data.obs.copy(), uns=uns), values, m_values)
 
 
-def _one_scorer(parts: list[_Scored]) -> Scorer:
-    first = parts[0]
-    for part in parts:
-        if part.scorer is not first.scorer:
-            raise InputError(
-                f"{first.scores.index[0]!r} is scored as {first.scorer.kind} and {part.scores.index[0]!r} as "
-                f"{part.scorer.kind}, and such scores do not compare. Give one kind of file, or --scorer counts."
-            )
-    return first.scorer
+def _one_scorer(parts: list[_Scored], panel: Panel) -> Scorer:
+    used = {part.scorer: f"{part.scores.index[0]!r} as {panel.scorers[part.scorer].kind}" for part in reversed(parts)}
+    if len(used) > 1:
+        raise InputError(
+            f"The panel scores {' and '.join(used.values())}, and such scores do not compare. Give one kind of file, "
+            "or --scorer counts."
+        )
+    return panel.scorers[parts[0].scorer]
 
 
 def _merged_facts(parts: list[_Scored]) -> AnnData:

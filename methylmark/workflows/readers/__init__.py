@@ -3,6 +3,8 @@
 - ``accepts(path) -> bool``: whether the file looks like its kind of input, without reading it all;
 - ``read(path, panel, options) -> AnnData``: the file's samples, with their kind in ``uns``;
 - optionally ``open_up(paths) -> list[Path]``: the files to read one by one, with folders opened and indexes left out;
+- optionally ``read_frame(frame, panel, options) -> AnnData``: the samples of a DataFrame;
+- optionally ``python_seconds(paths) -> float``: about how long reading them holds the GIL;
 - optionally ``read_joined(paths, panel, options) -> AnnData | None``: all the files as one dataset, if they make one.
 """
 
@@ -28,11 +30,14 @@ class ReadOptions:
     known_sites: Sequence[PathLike] = ()  # germline and artefact sites, for variants
     coordinates: str | None = None  # 0-based or 1-based, for count files that could be either
     orientation: str | None = None
-    normalization: str | None = None  # this and the next are by default those of the panel's training data
+    normalization: str | None = (
+        None  # it, max_detection_p and min_depth are by default those of the panel's training data
+    )
     max_detection_p: float | None = None
     probe_map: PathLike | None = None
     replicates: str | None = None
     min_depth: int | None = None
     qpcr_scaling: str | None = None
+    taxonomy: PathLike | None = None  # the lineages of microbial OTUs
     as_of: str | None = None  # the date on which health records are scored
     n_jobs: int | None = -1  # this file's share of the cores

@@ -1,6 +1,7 @@
 """Bisulfite reads, count files, matrices, and the other files that `methylmark.io.read` takes."""
 
 import contextlib
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from methylmark import schema
 from methylmark.genome import BUILDS
 from methylmark.io import dispatch
 from methylmark.io.file_ids import bare_name, ids_of_files
+from methylmark.io.reading import Source
 from methylmark.panel.forms import READER_SETTINGS
 from methylmark.panel.frozen import Panel
 from methylmark.panel.plasma.builds import other_build_reason
@@ -17,6 +19,9 @@ from methylmark.schema import InputError
 from methylmark.workflows.readers import ReadOptions
 
 _READS, _INDEXES = (".bam", ".cram", ".sam"), (".bai", ".crai")
+_CPG = re.compile(r"(?i)cg\d{8}|\bchr\w+[:_.\t,]\d")
+_TABLES = (".tsv", ".csv", ".txt", ".xlsx", ".xls")
+_SECONDS_A_FILE, _READ_BYTES_A_SECOND = 0.02, 1e7
 _PASSED_ON = (
     *("scale", "specimen", "genome", "coordinates", "orientation", "assay", "annotation", "n_jobs"),
     *("normalization", "max_detection_p", "probe_map", "min_depth", "qpcr_scaling"),
@@ -30,6 +35,12 @@ def accepts(path: Path) -> bool:
 def open_up(paths: list[Path]) -> list[Path]:
     files = [group[0] for group in dispatch.read_apart(paths) if group[0].suffix.lower() not in _INDEXES]
     return [file for file in files if file in paths or not _is_sheet(file)]
+
+
+def python_seconds(paths: list[Path]) -> float:
+    """Text is parsed outside the GIL, and reads are not. An index bounds how many of them are looked at."""
+    sizes = [path.stat().st_size for path in paths if path.suffix.lower() in _READS and path.is_file()]
+    return _SECONDS_A_FILE * len(paths) + sum(min(size / _READ_BYTES_A_SECOND, 0.5) for size in sizes)
 
 
 def read(path: Path, panel: Panel, options: ReadOptions) -> AnnData:
@@ -54,7 +65,11 @@ def read_joined(paths: list[Path], panel: Panel, options: ReadOptions) -> AnnDat
         return None
     from methylmark.preprocess.joining import join_modalities
 
-    datasets = dispatch.read_modalities(paths, modality=options.modality, **_reading(panel, options))
+    reading, expression = _reading(panel, options), {marker.modality for marker in panel.markers} - {"methylation"}
+    modality = options.modality
+    if not modality and len(expression) == 1:  # gene symbols do not show their modality, as probes do
+        modality = ["" if _names_cpgs(path) else next(iter(expression)) for path in paths]
+    datasets = dispatch.read_modalities(paths, modality=modality, **reading)
     return datasets[0] if len(datasets) == 1 else join_modalities(datasets)
 
 
@@ -76,7 +91,14 @@ def _flag_other_build(data: AnnData) -> None:
         data.obs["reason"] = [reason if wrong else "" for wrong in (other >= 3) & (other > 3 * own)]
 
 
+def _names_cpgs(path: Path) -> bool:
+    """Whether a file may hold methylation: it does unless it is a plain matrix with no probe or position on top."""
+    if dispatch.format_of(path) not in ("text_matrix", "count_table") or path.suffix.lower() in (".xlsx", ".xls"):
+        return True
+    return any(_CPG.search(line) for line in Source(path).lines)
+
+
 def _is_sheet(path: Path) -> bool:
     with contextlib.suppress(InputError, OSError):  # reading the file will name its fault
-        return dispatch.format_of(path) == "sample_sheet"
+        return path.suffix.lower() in _TABLES and dispatch.format_of(path) == "sample_sheet"
     return False
