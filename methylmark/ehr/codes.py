@@ -15,6 +15,7 @@ _SYSTEMS = ("", "9", "10", "other")
 _LABELLED = re.compile(r"(?:ICD[-_ ]?(9|10)(?:[-_ ]?CM)?|(OTHER)):(.*)")
 _ICD10 = re.compile(r"[A-Z]\d[0-9A-Z]{1,5}")
 _ICD9 = re.compile(r"\d{3,5}|V\d{2,4}|E(0[0-2]\d|030|[89]\d\d)\d?")
+_PLAIN_ICD10 = re.compile(r"[A-DF-UW-Z]\d\d\.[0-9A-Z]{1,4}")  # most codes, which need no work
 _KNOWN_SYSTEM = r"(?i)^\W*(0?9|10)(\.0|\W*CM)?$|ICD|SNOMED|SCT|READ|CTV|ICPC"
 _ONE = r"(?:[A-Z]\d\d|\d{3})[0-9A-Z.]*"
 _SEVERAL = rf"(?i)^{_ONE}(\s*[,;|/ ]\s*{_ONE})+$"
@@ -31,6 +32,8 @@ def system_of(label: str | None) -> str:
 
 def spell(code: str, system: str = "") -> str | None:
     """A code's one spelling, or None for one that both ICD-9 and ICD-10 have, where `system` does not say which."""
+    if system in ("", "10") and _PLAIN_ICD10.fullmatch(code):
+        return code
     text = re.sub(r"\s", "", _DESCRIBED.sub(r"\1", code)).upper().replace(",", ".")
     if labelled := _LABELLED.fullmatch(text):
         system, text = labelled[1] or "other", labelled[3]

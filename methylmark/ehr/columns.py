@@ -3,14 +3,14 @@
 import contextlib
 import glob
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from methylmark.io.tables import find_column
-from methylmark.io.text import MISSING, open_bytes, sniff
+from methylmark.io.text import MISSING, head_lines, open_bytes, sniff
 from methylmark.schema import InputError, find_name, some_of
 
 MAX_TABLE_BYTES = 50 * 10**9
@@ -26,7 +26,7 @@ class Column:
 
     def spread(self, per_value: np.ndarray | pl.Series) -> np.ndarray:
         """One thing per distinct value, as one per row."""
-        return np.asarray(per_value)[self.codes]
+        return np.asarray(per_value).take(self.codes)
 
     def counts(self) -> np.ndarray:
         """How many rows hold each value."""
@@ -73,29 +73,32 @@ class TableFile:
 
     def read(self, columns: dict[str, str], only: tuple[str, list[str]] | None = None) -> dict[str, Column]:
         """Read columns, by role. `only` names a column and the values of it whose rows are wanted."""
-        categories = {role: pl.Categories.random() for role in columns}
         frame = self.frame if only is None else self.frame.filter(self._text(only[0]).is_in(only[1]))
-        text = frame.select(**{role: self._text(name, role.endswith("date")) for role, name in columns.items()})
-        filled = text.filter(pl.any_horizontal(pl.all().str.len_bytes() > 0))
         with self._errors():
-            coded = filled.select(
-                pl.col(role).fill_null("").cast(pl.Categorical(categories[role])) for role in columns
+            text = {
+                role: (self._dates if role.endswith("date") else self._text)(name) for role, name in columns.items()
+            }
+            coded = frame.select(
+                text[role].fill_null("").cast(pl.Categorical(pl.Categories.random())).alias(role) for role in columns
             ).collect(engine="streaming")
-        return {role: _column(coded.drop_in_place(role), f"{self.path}, column {columns[role]!r}") for role in columns}
+        return _without_empty_rows(
+            {
+                role: _column(coded.drop_in_place(role), f"{self.path}, column {name!r}")
+                for role, name in columns.items()
+            }
+        )
 
-    def _text(self, column: str, is_date: bool = False) -> pl.Expr:
+    def _text(self, column: str) -> pl.Expr:
         cells = pl.nth(self.schema.names().index(column))
-        if self.schema[column] == pl.Datetime:
-            return cells.dt.date().cast(pl.String)
-        text = cells.cast(pl.String)
-        if is_date and self.schema[column] == pl.String:
-            # Without their times, the dates are a few thousand distinct values.
-            return (
-                pl.when(text.str.slice(13, 1) == ":", text.str.slice(10, 1).is_in([" ", "T"]))
-                .then(text.str.head(10))
-                .otherwise(text)
-            )
-        return text
+        return (cells.dt.date() if self.schema[column] == pl.Datetime else cells).cast(pl.String)
+
+    def _dates(self, column: str) -> pl.Expr:
+        """Without their times, dates are a few thousand distinct values. This only saves work for `parse_days`."""
+        text = self._text(column)
+        if not _is_parquet(self.parts[0]) and not any(":" in line for line in head_lines(self.parts[0])):
+            return text
+        has_time = (text.str.slice(13, 1) == ":") & text.str.slice(10, 1).is_in([" ", "T"])
+        return pl.when(has_time).then(text.str.head(10)).otherwise(text)
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
@@ -118,8 +121,12 @@ def _parts(path: Path) -> list[Path]:
     return parts
 
 
+def _is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq")
+
+
 def _scan(path: Path) -> pl.LazyFrame:
-    if path.suffix.lower() in (".parquet", ".pq"):
+    if _is_parquet(path):
         return pl.scan_parquet(path.resolve(), glob=False)
     layout = sniff(path)
     names = [name if layout.header.count(name) == 1 else f"{name} ({i + 1})" for i, name in enumerate(layout.header)]
@@ -138,8 +145,15 @@ def _scan(path: Path) -> pl.LazyFrame:
 
 
 def _column(coded: pl.Series, where: str) -> Column:
-    distinct, codes = coded.unique(), coded.to_physical().to_numpy()
-    text = distinct.cast(pl.String).str.normalize("NFKC").str.strip_chars(' \t\r"')
-    place = np.zeros(codes.max(initial=0) + bool(len(codes)), dtype=np.uint32)
-    place[distinct.to_physical().to_numpy()] = np.arange(len(distinct))
-    return Column(where, text.set(text.is_in([*MISSING, "None", "NaT", "\\N"]), None).gather(place), codes)
+    codes = coded.to_physical().to_numpy()
+    a_row = np.zeros(codes.max(initial=0) + bool(len(codes)), dtype=np.uint32)
+    a_row[codes] = np.arange(len(codes), dtype=np.uint32)
+    text = coded.gather(a_row).cast(pl.String).str.normalize("NFKC").str.strip_chars(' \t\r"')
+    return Column(where, text.set(text.is_in([*MISSING, "None", "NaT", "\\N"]), None), codes)
+
+
+def _without_empty_rows(columns: dict[str, Column]) -> dict[str, Column]:
+    if not all(column.values.has_nulls() for column in columns.values()):
+        return columns
+    filled = np.any([column.spread(column.values.is_not_null()) for column in columns.values()], axis=0)
+    return {role: replace(column, codes=column.codes[filled]) for role, column in columns.items()}

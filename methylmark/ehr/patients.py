@@ -33,8 +33,8 @@ class Roster:
 
 
 def look_up(wanted: pl.Series, keys: pl.Series, values: np.ndarray, otherwise: int) -> np.ndarray:
-    """The value of each wanted key; the largest, where a key repeats."""
-    known = pl.DataFrame({"key": keys, "value": values.astype(np.int32)}).group_by("key").max()
+    """The value of each wanted key. No key may repeat."""
+    known = pl.DataFrame({"key": keys, "value": values.astype(np.int32)})
     found = pl.DataFrame({"key": wanted}).join(known, on="key", how="left", maintain_order="left")
     return found["value"].fill_null(otherwise).to_numpy()
 

@@ -147,7 +147,7 @@ class _Reader:
         faults = {"unknown_patient": patient < 0, "no_date": day == NO_DAY}
         if self.roster.shift.any():
             day = day - self.roster.shift[patient]
-        return Events(patient, day), faults | {"before_birth": day < self.roster.earliest_birth[patient]}
+        return Events(patient, day), faults | {"before_birth": day < self.roster.earliest_birth.take(patient)}
 
     def _encounter_days(self, encounter: Column) -> np.ndarray:
         """The end of each row's encounter: codes are assigned at discharge, and were not known on admission."""
@@ -155,7 +155,8 @@ class _Reader:
         columns = table.read("encounter", "date", optional=("end_date",))
         days = np.max([parse_days(columns[role], self._spelling(table)) for role in columns if "date" in role], axis=0)
         known = columns["encounter"].ids().gather(columns["encounter"].codes)
-        return encounter.spread(look_up(encounter.ids(), known, days, NO_DAY))
+        ends = pl.DataFrame({"id": known, "day": days}).group_by("id").max()
+        return encounter.spread(look_up(encounter.ids(), ends["id"], ends["day"].to_numpy(), NO_DAY))
 
     def _kept(self, table: _Table, events: Events, faults: dict[str, np.ndarray], other_tests: int = 0) -> Events:
         dropped, counts = np.zeros(len(events), dtype=bool), {"other_test": other_tests}
