@@ -41,7 +41,8 @@ class Workers:
         if not calls:
             return
         if self.client is not None:
-            yield from _on_cluster(self.client, function, shared, dict(calls))
+            with _keeping_copies(self.client):
+                yield from _on_cluster(self.client, function, shared, dict(calls))
             return
         options = {"n_jobs": worker_count(self.n_jobs), "prefer": "threads" if releases_gil else "processes"}
         with threadpool_limits(1):  # a sum split over BLAS threads rounds differently
@@ -81,6 +82,18 @@ def _keyed(key: K, function: Callable[..., Any], *arguments: Any) -> tuple[K, An
     return key, function(*arguments)
 
 
+@contextlib.contextmanager
+def _keeping_copies(client: Any) -> Iterator[None]:
+    """Pause Dask's memory manager, which drops a worker's copy of the data between tasks, only to fetch it again."""
+    was_running = client.amm.running()
+    client.amm.stop()
+    try:
+        yield
+    finally:
+        if was_running and client.status == "running":
+            client.amm.start()
+
+
 def _on_cluster(
     client: Any, function: Callable[..., Any], shared: Sequence[Any], pending: dict[K, Any]
 ) -> Iterator[tuple[K, Any]]:
@@ -95,7 +108,9 @@ def _on_cluster(
         needed = {i for i, _ in pending.values()}
         sent = [client.scatter([data], hash=False)[0] if i in needed else None for i, data in enumerate(shared)]
         try:
-            for key, result in _through_joblib(function, sent, dict(pending), backend=_Dask(client), pre_dispatch="all"):
+            for key, result in _through_joblib(
+                function, sent, dict(pending), backend=_Dask(client), pre_dispatch="all"
+            ):
                 del pending[key]
                 losses = 0
                 yield key, result

@@ -18,8 +18,9 @@ from methylmark.models.forest import RandomForest
 from methylmark.models.stepwise import Signature, StepwiseForest
 from methylmark.plugins import require
 from methylmark.schema import InputError, find_name
+from methylmark.select.forest import ForestSettings
 from methylmark.select.matrix import FeatureMatrix
-from methylmark.select.ranking import Ranking
+from methylmark.select.ranking import Ranking, RankingRules
 from methylmark.workflows.benchmarking.cache import Outcome, code_fingerprint
 from methylmark.workflows.benchmarking.design import Design, Given, OwnEstimator
 from methylmark.workflows.discovery import configured_estimator
@@ -158,6 +159,8 @@ def _chain(design: Design) -> StepwiseForest:
     for name, default in StepwiseForest().get_params().items():
         if type(default) is int and type(getattr(chain, name)) is not int:
             raise InputError(f"The setting {name} must be a whole number, not {getattr(chain, name)}.")
+    for rules in (ForestSettings, RankingRules):  # each refuses its own numbers
+        rules(**{name: value for name, value in chain.get_params().items() if name in rules.__dataclass_fields__})
     return chain.set_params(random_state=design.seed, n_jobs=1)
 
 
