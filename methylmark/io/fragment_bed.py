@@ -81,11 +81,8 @@ def _layout(path: PathLike) -> tuple[int, str, int, int | None]:
     for number, line in enumerate(head_lines(path)):
         if row := _ROW.match(line):
             cells = [cell.strip('" ') for cell in line.split(row[1])]
-            if (
-                (len(cells) > 3
-                and re.search(r"/[12]$", cells[3]))
-                or (_ROW.match("\t".join(cells[3:]))
-                and cells[3] == cells[0])
+            if (len(cells) > 3 and re.search(r"/[12]$", cells[3])) or (
+                _ROW.match("\t".join(cells[3:])) and cells[3] == cells[0]
             ):
                 raise InputError(
                     f"{path} lists reads or mates (BEDPE), not whole fragments. Give the BAM that it came from."

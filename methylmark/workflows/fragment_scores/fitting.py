@@ -10,8 +10,8 @@ from threadpoolctl import threadpool_limits
 
 from methylmark import schema
 from methylmark.evaluate.cohort import Cohort
-from methylmark.evaluate.cohort_splits import leave_one_cohort_out
-from methylmark.evaluate.splits import Split, outer_splits, require_patients
+from methylmark.evaluate.cohort_splits import choose_splits
+from methylmark.evaluate.splits import Split, require_patients
 from methylmark.fragments.settings import SCAN
 from methylmark.io.feature_table import FAMILY
 from methylmark.models.family_stack import FamilyStack, Formula
@@ -69,17 +69,10 @@ def plan_splits(
     data: AnnData, cohort: Cohort, leave_out: str | None, **resampling: Any
 ) -> tuple[dict[Any, Split], str]:
     """The outer splits, by number or by the cohort that each leaves out, and a sentence that describes them."""
-    inside = "Every filter, model, weight and cutoff was fitted inside each training set."
-    if leave_out:
-        column = find_name(leave_out, data.obs.columns, what="sample sheet column")
-        splits: dict[Any, Split] = leave_one_cohort_out(cohort, data.obs[column])
-        protocol = f"Each {column} was tested on in turn, by a model trained on the others. {inside}"
-    else:
-        splits, n_folds = dict(enumerate(outer_splits(cohort, **resampling))), resampling["n_folds"]
-        protocol = f"Nested {n_folds}-fold cross-validation by patient, {len(splits) // n_folds} time(s). {inside}"
+    splits, phrase = choose_splits(cohort, data.obs, leave_out=leave_out, **resampling)
     for train, _ in splits.values():
         require_patients(cohort.take(train), _FEWEST_PATIENTS, purpose="tuning inside a training set")
-    return splits, protocol
+    return splits, f"Tested in {phrase}. Every filter, model, weight and cutoff was fitted inside each training set."
 
 
 def fit_all(

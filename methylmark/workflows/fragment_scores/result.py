@@ -126,6 +126,13 @@ class StackStudy(Study):
             Section("Gene sets", [] if self.enrichment is None else [Table(self.enrichment, sets, 15)]),
         ]
 
+    def quality_control(self) -> list[Block]:
+        if SCAN not in self.data.uns:
+            return []
+        figures = self.data.obs.filter(["fragments", "median_length", "mapping_rate", "duplicate_rate", "coverage"])
+        medians = figures.groupby(self.classes().rename("class"), observed=True).median()
+        return tables_if_any((medians, "Each class's median. A gap in depth can itself tell the classes apart."))
+
     def own_sections(self) -> list[Section]:
         """The sections that only this kind of score has."""
         return []
