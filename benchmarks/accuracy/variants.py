@@ -59,7 +59,7 @@ def real_reads(folder):
     text = gzip.decompress((source / "hg19.chr1.10Mb.fa.gz").read_bytes())
     shifted, reference, reads = folder / "shifted.fa", folder / "chr1.fa", folder / "real.bam"
     shifted.write_bytes(text)
-    reference.write_bytes(b">chr1\nN" + b"".join(text.splitlines()[1:]) + b"\n")
+    reference.write_bytes(b">chr1\nN" + b"".join(text.splitlines()[1:])[:-1] + b"\n")
     pysam.view("-T", str(shifted), "-o", str(reads), str(source / "hg19.chr1.6Mb.cram"), catch_stdout=False)
     return reads, reference
 

@@ -1,0 +1,26 @@
+"""Training the networks on simulated plasma, and scoring reads with them."""
+
+from benchmarks.timing import Job, cli, python
+from methylmark.simulate.mutated_plasma import CANCER_TYPES
+from methylmark.simulate.plasma_study import write_plasma_study
+from methylmark.workflows.demos.networks import prepare
+
+FEATURES = ("simulated_variants.h5ad", "simulated_fragments.h5ad")
+
+
+def jobs(size, folder):
+    if not (folder / FEATURES[1]).exists():
+        prepare(write_plasma_study(folder, random_state=706), folder)
+    effort = ("--trials", 1, "--restarts", 1, "--repeats", 1) if size == "small" else ()
+    contrast = ("--label", "diagnosis", "--control", "healthy", *(f"--case={name}" for name in CANCER_TYPES))
+    train = cli("train", *FEATURES, "--model", "networks", "--samples", "simulated_samples.tsv", *contrast, *effort)
+    fresh = ["bash", "-c", 'rm -rf result/checkpoints; exec "$@"', "-", *train, "--out", "result"]
+    yield Job(f"`train --model networks`, 132 samples, {'one trial' if effort else 'defaults'}", {"CLI": fresh})
+    reads, reference = sorted(map(str, folder.glob("reads/*.bam")))[:20], "simulated_genome.fa"
+    yield Job(
+        "`apply`, networks, 20 small BAM files",
+        {
+            "Python": python(f"mm.apply('result/panel.json', {reads}, reference='{reference}')"),
+            "CLI": cli("apply", "result/panel.json", *reads, "--reference", reference, "--out", "scores.tsv"),
+        },
+    )
