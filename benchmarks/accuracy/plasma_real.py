@@ -14,7 +14,7 @@ from methylmark.workflows.plasma_panels import wide_signature
 
 AMPLICONS = "chr17:43,124,861-43,126,026"
 SHARES = (0.05, 0.1, 0.2, 0.3, 0.5)
-DRAWS = 5  # tumours for each person and share
+DRAWS = 10  # tumours for each person and share
 
 
 def amplicon_estimates(folder):

@@ -9,8 +9,10 @@ from anndata import AnnData
 from methylmark import schema
 from methylmark.evaluate.cohort import Cohort, Labels, define_cohort, find_patients
 from methylmark.io.samples import Samples, join_samples, require_unique
+from methylmark.io.tables import find_column
 from methylmark.schema import InputError
 
+_LABELS = ("label", "diagnosis", "group", "class", "condition", "status", "disease", "phenotype")
 _ROW = "methylmark_row"
 
 
@@ -32,6 +34,11 @@ def label_samples(
     sheet = pd.DataFrame(data.obs).copy()
     rows = sheet.pop(_ROW).to_numpy()
     if label is None:
+        if samples is not None and (column := find_column(sheet.columns, _LABELS)) and sheet[column].nunique() > 1:
+            raise InputError(
+                f"The sheet's column {column!r} has several values, so not every sample may be a control. Name the "
+                "controls with --label and --control, and any cases with --case."
+            )
         if case or control:
             raise InputError("--case and --control name values of a column: give that column with --label.")
         cohort = replace(

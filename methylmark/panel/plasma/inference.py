@@ -16,7 +16,7 @@ LIKELIHOODS = {"counts": count_likelihoods, "reads": fragment_likelihoods}
 # The interval holds the fractions that are at least a twentieth as likely as the best. For a clean sample of n
 # fragments it ends at 3 / n, which is the exact 95% limit; elsewhere it covers more than 95%.
 _DROP = np.log(20)
-_STRONG = 2.0  # a score of 100 to 1
+_SUBSTANTIAL, _STRONG = 1.0, 2.0  # scores of 10 and of 100 to 1
 _LOWEST_FRACTION = 1e-4  # a tumour's fraction is taken as log-uniform from here to 1
 _ABSENT = 0.02  # the chance that a tumour lacks one locus
 _STRAY_SD = 1.0  # of the log of a person's stray share
@@ -70,7 +70,7 @@ class Mixture:
             doubt = f"inconclusive: no tumour is shown, but a fraction of {high:.0%} is not ruled out"
         elif low > 0:
             doubt = "inconclusive: the fraction's interval leaves out zero, but the score is short of the threshold"
-        elif method == "reads" and _evidence(self._curve(sample, "counts")[0]) > max(score, _STRONG):
+        elif method == "reads" and _evidence(self._curve(sample, "counts")[0]) > max(score, _SUBSTANTIAL):
             doubt = "inconclusive: far more calls are changed than in the background, but not on whole fragments"
         reasons = ("", too_few or doubt) if score > _STRONG else (too_few, doubt)
         return Finding(score, _peak(curve), low, high, reads, *reasons)
