@@ -16,8 +16,7 @@ from benchmarks.timing import measure, python
 
 REAL = SHARED_DATA / "methylation"
 MANIFEST = REAL / "manifest_450k/hm450_hg19_hg38lift.tsv.gz"
-# The laboratories counted the same positions from different origins.
-ASSAYS = {"AmpliconBS_1": ("1-based", "percent"), "EnrichmentBS_2": ("0-based", "beta")}
+SCALES = {"AmpliconBS_1": "percent", "EnrichmentBS_2": "beta"}
 
 
 def blueprint_table(assay):
@@ -36,11 +35,11 @@ def blueprint():
         values = values.set_axis(table["identifier"])
         values[values.index.str.startswith("cg") & ~values.index.duplicated()].to_csv(path, sep="\t")
         arrays = mm.io.read(path, annotation=MANIFEST)
-        for assay, (coordinates, scale) in ASSAYS.items():
+        for assay, scale in SCALES.items():
             table, values = blueprint_table(assay)
             keyed = values.assign(chr=table["chrom"], pos=table["probe_pos"]).dropna(subset="pos")
             keyed.drop_duplicates(["chr", "pos"]).set_index(["chr", "pos"]).to_csv(path, sep="\t")
-            sequenced = mm.io.read(path, genome="hg19", coordinates=coordinates, scale=scale)
+            sequenced = mm.io.read(path, genome="hg19", coordinates="0-based", scale=scale)
             pairs = pd.concat([by_position(data) for data in (arrays, sequenced)], axis=1).dropna()
             sites, samples = (pairs.index.get_level_values(level).nunique() for level in (0, 1))
             gap = (pairs[0] - pairs[1]).abs()

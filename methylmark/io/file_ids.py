@@ -12,7 +12,7 @@ from methylmark.schema import InputError, some_of
 _PIPELINE_SUFFIX = re.compile(
     r"(?i)(?<=.)[._]((R?1_)?val_1|(name_)?sorted|dedup(licated)?|markdups?|trimmed|fastq|fq|bismark|bwameth|cx_report"
     r"|(my)?cpg|methylkit|methylation_array|sesame|level3betas|pileup|zero|cov|bed(graph|methyl)?|bam|cram|sam|parquet|txt|[tc]sv|b?gz"
-    r"|(grn|red)\.idat)([._].*)?$"
+    r"|wig|vcf|(narrow|broad|gapped)peak|(grn|red)\.idat)([._].*)?$"
 )
 
 

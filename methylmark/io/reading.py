@@ -1,6 +1,6 @@
 """What users can say about their files, and what each format module gets to look at."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -64,7 +64,7 @@ class Reading:
     @classmethod
     def checked(cls, options: dict[str, Any]) -> "Reading":
         """The options that are not None, in their usual spelling. A misspelt name or choice is refused."""
-        known = [field.name for field in fields(cls)]
+        known = [each.name for each in fields(cls)]
         given = {schema.find_name(k, known, what="reading option"): v for k, v in options.items() if v is not None}
         for name in CHOICES.keys() & given.keys():
             given[name] = schema.find_name(given[name], CHOICES[name], what=name)
@@ -78,6 +78,7 @@ class Source:
     """An input file. Its first lines are read once, however many formats look at them."""
 
     path: Path
+    found: dict[str, Any] = field(default_factory=dict, compare=False)  # what a format worked out from them
 
     def __str__(self) -> str:
         return str(self.path)

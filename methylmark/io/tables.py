@@ -1,5 +1,6 @@
 """Small tables with named columns: sample sheets and annotations in, results out."""
 
+import functools
 import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -110,6 +111,7 @@ def _as_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
+@functools.lru_cache(maxsize=4096)
 def name_key(name: str) -> str:
     """A name without its letter case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", str(name)).casefold()

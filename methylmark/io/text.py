@@ -103,7 +103,7 @@ def head_lines(path: PathLike) -> list[str]:
     lines: list[str] = []
     size = 0
     with open_text(path) as stream:
-        while len(lines) < _HEAD_LINES and (size < _HEAD_BYTES or len(lines) < 12):
+        while len(lines) < _HEAD_LINES and (size < _HEAD_BYTES or len(lines) < (12 if size < 1 << 22 else 5)):
             line = stream.readline(MAX_LINE_BYTES)
             if not line:
                 break
@@ -170,11 +170,16 @@ def _choose_separator(lines: list[str]) -> tuple[str, int]:
     sample = lines[-20:]
     best = (0.0, "\t", 1)
     for separator in _SEPARATORS:
-        width, count = Counter(len(split_line(line, separator)) for line in sample[::-1]).most_common(1)[0]
+        width, count = Counter(_width(line, separator) for line in sample[::-1]).most_common(1)[0]
         # Decimal commas and spaces within names cut rows evenly too, so earlier separators get the benefit.
         if width > 1 and count / len(sample) > best[0] + 0.3:
             best = (count / len(sample), separator, width)
     return best[1], best[2]
+
+
+def _width(line: str, separator: str) -> int:
+    """Under the wrong separator a long line is one cell, which is past what the csv module takes."""
+    return line.count(separator) + 1 if len(line) > csv.field_size_limit() else len(split_line(line, separator))
 
 
 def _has_decimal_commas(cells: list[str], separator: str, path: PathLike) -> bool:

@@ -64,9 +64,9 @@ def test_binary_formats():
 
 
 def test_thousands_of_features_in_columns(write):
-    values = np.random.default_rng(1).random((3, 6000)).round(3)
-    wide = pd.DataFrame(values, ["a", "b", "c"], [f"cg{i:08}" for i in range(6000)]).assign(label=["x", "y", "x"])
-    data = mm.io.read(write("wide.csv", wide.to_csv()))
+    values = np.random.default_rng(1).random((3, 15_000)).round(3)
+    wide = pd.DataFrame(values, ["a", "b", "c"], [f"cg{i:08}" for i in range(15_000)]).assign(label=["x", "y", "x"])
+    data = mm.io.read(write("wide.csv", wide.to_csv(quoting=2)))
     assert_allclose(data.X, values, rtol=1e-6)
     assert list(data.obs["label"]) == ["x", "y", "x"]
 

@@ -142,6 +142,8 @@ def _from_rows(grid: Grid, ids: int, reading: Reading) -> AnnData:
     edges = {*named[:50], *named[-50:]} if known else named
     facts = sorted(i for i in edges if grid.is_text(i) or (known and _is_fact(grid.header[i])))
     numbers = sorted(set(named) - set(facts))
+    if not numbers:
+        raise InputError(f"{grid.where} has no column of numbers.")
     (samples, *texts), values = grid.load([ids, *facts], numbers)
     obs = pd.DataFrame(dict(zip((grid.header[i] for i in facts), texts, strict=True)), dtype=object)
     obs = infer_numbers(obs).reindex(range(len(samples))).set_axis(pd.Index(samples, dtype=object))

@@ -36,6 +36,12 @@ class CytosineLayout:
 
 def detect(source: Source) -> CytosineLayout | None:
     """The layout of a per-cytosine file, past any title or header and R's row names; None for other files."""
+    if "cytosines" not in source.found:
+        source.found["cytosines"] = _detect(source)
+    return source.found["cytosines"]
+
+
+def _detect(source: Source) -> CytosineLayout | None:
     lines = [line[:2000] for line in source.lines]
     if len(re.split(r"[\t;, ]+", lines[-1] if lines else "")) > _MAX_CELLS and len(lines) > 5:
         return None
@@ -59,7 +65,7 @@ def detect(source: Source) -> CytosineLayout | None:
 def _by_names(rows: list[list[str]]) -> CytosineLayout | None:
     """Tables whose header names their counts, in any order."""
     for at, header in enumerate(rows[:30]):
-        for name, wanted in _NAMED.items() if 4 <= len(header) <= 12 else ():
+        for name, wanted in _NAMED.items() if len(header) <= 12 and "strand" in map(str.lower, header) else ():
             found = {role: find_column(header, [column]) for role, column in wanted.items()}
             columns = {role: header.index(column) for role, column in found.items() if column}
             if len(columns) == len(wanted):
