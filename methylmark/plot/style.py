@@ -75,7 +75,7 @@ def legend(ax: Axes, where: Any = "best", **options: Any) -> None:
         where, options = "upper left", {"bbox_to_anchor": (1.01, 1), "borderaxespad": 0} | options
     elif where == "above":
         longest = max((len(str(handle.get_label())) for handle in handles), default=0)
-        columns = max(int(width_in_inches(ax) / (0.068 * longest + 0.35)), 1)
+        columns = max(int(width_in_inches(ax) / (0.062 * longest + 0.3)), 1)
         spacing = {"borderaxespad": 0.1, "columnspacing": 0.9, "handlelength": 1.3, "handletextpad": 0.4}
         where, options = "lower left", {"bbox_to_anchor": (0, 1), "ncols": columns} | spacing | options
     if handles:

@@ -30,8 +30,9 @@ def embed(data: AnnData, method: str = "pca", *, max_features: int = 10_000, ran
     points, shares = _components(values, 2 if method == "pca" else _UMAP_COMPONENTS, random_state)
     if method == "pca":
         return pd.DataFrame(points, data.obs_names, [f"PC{i + 1} ({share:.0%})" for i, share in enumerate(shares)])
+    neighbours = min(_UMAP_NEIGHBOURS, data.n_obs - 1)
     umap = require("umap", extra="umap").UMAP(
-        n_neighbors=min(_UMAP_NEIGHBOURS, data.n_obs - 1), init="pca", random_state=random_state, n_jobs=1
+        n_neighbors=neighbours, init="pca", compatibility_layout=True, random_state=random_state, n_jobs=1
     )
     return pd.DataFrame(umap.fit_transform(points), data.obs_names, ["UMAP 1", "UMAP 2"])
 
