@@ -47,7 +47,8 @@ def validate_logistic(X: np.ndarray, y: np.ndarray, resamples: Iterable[np.ndarr
     logits, everyone = fit_logistic(X, y).logits(X), np.ones((1, len(y)), dtype=int)
     ordered, edge = np.sort(expit(logits)), min(4, len(y) // 4)
     grid = np.linspace(ordered[edge], ordered[-1 - edge], _CURVE_POINTS)
-    training, test, left_out, gaps = [], [], [], []
+    training, test, left_out = [], [], []
+    gaps: list[np.ndarray] = []
     resamples = iter(resamples)
     while batch := list(islice(resamples, max(_CELLS_AT_ONCE // X.size, 1))):
         counts = np.array(batch)

@@ -31,7 +31,8 @@ def summarise_figures(by_split: np.ndarray, n_cases: int, n_controls: int) -> di
 
 def summarise_as_published(by_split: np.ndarray) -> dict[str, float]:
     """Each figure's mean with a t interval over the splits. The splits overlap, so it is far too narrow."""
-    table, summary = pd.DataFrame(by_split, columns=FIGURES), {}
+    summary: dict[str, float] = {}
+    table = pd.DataFrame(by_split, columns=FIGURES)
     arms = stdtrit(len(table) - 1, 0.975) * table.sem()
     for name, mean in table.mean().items():
         summary |= with_interval(str(name), mean, (max(mean - arms[name], 0.0), min(mean + arms[name], 1.0)))

@@ -50,7 +50,7 @@ def clinic(n_cases: int = 60, n_controls: int = 60, *, effect: float = 1.0, rand
     table = pd.DataFrame(
         {
             "diagnosis": np.where(is_case, "PDAC", "control"),
-            "stage": np.where(is_case, rng.choice(["I", "II", "III", "IV"], n), None),
+            "stage": pd.Series(rng.choice(["I", "II", "III", "IV"], n), ids).where(is_case),
             "age": rng.normal(59 + 7 * shift, 9).round().astype(int),
             "sex": rng.choice(["female", "male"], n),
             "smoking": rng.choice(["never", "former", "current"], n, p=[0.5, 0.3, 0.2]),

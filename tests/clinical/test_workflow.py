@@ -38,6 +38,20 @@ def test_the_command_and_apply(cli, tmp_path):
     assert mm.evaluate.auc(new.table["diagnosis"][1:] == "PDAC", scores["score"][1:]) > 0.8
 
 
+def test_a_folder_of_profiles_and_validate(analyse, tmp_path):
+    old, new = mm.simulate.clinic(30, 30), mm.simulate.clinic(20, 20, random_state=1)
+    for folder, clinic in (("old", old), ("new", new)):
+        for sample, counts in clinic.counts.items():
+            found = (100 * counts / counts.sum())[counts > 0].rename_axis("#clade_name").rename("relative_abundance")
+            (tmp_path / folder).mkdir(exist_ok=True)
+            found.to_csv(tmp_path / folder / f"{sample}_profile.txt", sep="\t")
+    panel = analyse(old.table, abundances=tmp_path / "old", columns="age", keep="age", transform="clr").panel
+    apart, merged = (mm.apply(panel, files, samples=new.table) for files in (tmp_path / "new", new.write(tmp_path)[1]))
+    np.testing.assert_allclose(apart["score"], merged["score"])
+    checked = mm.validate(panel, tmp_path / "new", samples=new.table, label="diagnosis", case="PDAC", control="control")
+    assert checked.auc == pytest.approx(mm.evaluate.auc(new.table["diagnosis"] == "PDAC", merged["score"]))
+
+
 def test_noise_stays_noise_unless_as_published(analyse):
     nested = [analyse(noise(seed), n_folds=5) for seed in range(6)]
     assert sum(study.auc_ci[0] < 0.5 < study.auc_ci[1] for study in nested) >= 5

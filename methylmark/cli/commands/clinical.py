@@ -48,4 +48,7 @@ def command(table: Path, out: Path, taxa_only: bool, **settings: Any) -> None:
 
     TABLE is a CSV, TSV or xlsx file with a row per sample.
     """
-    options.finish(mm.clinical(table, **({"columns": []} if taxa_only else {}) | options.given(settings)), out)
+    if taxa_only and (settings["columns"] or not settings["abundances"]):
+        raise click.UsageError("--taxa-only needs --abundances, and no --columns.")
+    settings["columns"] = [] if taxa_only else settings["columns"]
+    options.finish(mm.clinical(table, **options.given(settings)), out)

@@ -50,8 +50,7 @@ def read_abundances(
     -------
     Samples x taxa, as shares that sum to 1, with a ``var`` column for each rank. A sample with no reads is all NaN.
     """
-    given = map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths)
-    files = [file for path in given for file in (_files_in(path) if path.is_dir() else [path])]
+    files = data_files([paths] if isinstance(paths, str | os.PathLike) else paths)
     if not files:
         raise InputError("No files of abundances were found.")
     tables = [_read_file(path, taxonomy, known_samples) for path in files]
@@ -77,8 +76,10 @@ def read_abundances(
     )
 
 
-def _files_in(folder: Path) -> list[Path]:
-    return sorted(file for file in folder.glob("[!.]*") if file.is_file() and file.suffix != ".taxonomy")
+def data_files(paths: Iterable[PathLike]) -> list[Path]:
+    """The files, with each folder's in its place, less mothur's taxonomies."""
+    files = (file for path in map(Path, paths) for file in (sorted(path.glob("[!.]*")) if path.is_dir() else [path]))
+    return [file for file in files if not file.is_dir() and file.suffix != ".taxonomy"]
 
 
 def _read_file(path: Path, taxonomy: PathLike | None, known_samples: Sequence[str]) -> Counts:

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pandas as pd
+import polars as pl
 
 from methylmark.schema import InputError
 
@@ -26,27 +27,29 @@ class Cells:
     def __init__(self, column: pd.Series) -> None:
         self.name, self.rows = str(column.name), column.index
         codes, distinct = pd.factorize(column.to_numpy(dtype=object))
-        self.texts = [" ".join(str(text).split()) for text in distinct]
-        blank = np.array([*(text.casefold() in _NO_VALUE for text in self.texts), True])
-        self.filled = ~blank[codes]
+        self.texts = list(map(str, distinct))
+        values = np.r_[pl.Series(self.texts, dtype=pl.String).cast(pl.Float64, strict=False).to_numpy(), np.nan]
+        is_number, blank = np.isfinite(values), np.arange(len(values)) == len(distinct)
+        units: dict[str, str] = {}
+        self._others = np.flatnonzero(~is_number[:-1])  # plain numbers, which most cells are, need no closer look
+        for at in self._others:
+            self.texts[at] = text = " ".join(self.texts[at].split())
+            found = _QUANTITY.fullmatch(text)
+            values[at], is_number[at], blank[at] = _value(found), bool(found), text.casefold() in _NO_VALUE
+            if found and (unit := found["percent"] or found["unit"]):
+                units[unit.casefold()] = unit
+        self.units = list(units.values())  # those written after the numbers
+        self.filled, self.is_number, self._values = ~blank[codes], is_number[codes], values[codes]
         self._codes = np.where(self.filled, codes, -1)
-        self._quantities = [_QUANTITY.fullmatch(text) for text in self.texts]
-        self.is_number = np.array([*map(bool, self._quantities), False])[self._codes]
-
-    @property
-    def units(self) -> list[str]:
-        """The units written after the numbers."""
-        written = (found["percent"] or found["unit"] for found in self._quantities if found)
-        return list({unit.casefold(): unit for unit in written if unit}.values())
 
     def are_dates(self) -> bool:
-        return 2 * sum(bool(re.fullmatch(_DATE, text)) for text in self.texts) > len(self.texts)
+        return 2 * sum(bool(re.fullmatch(_DATE, self.texts[at])) for at in self._others) > len(self.texts)
 
     def numbers(self, *, strict: bool = True) -> np.ndarray:
         """The values, with NaN for gaps. ``<x`` is half of x, and ``>x`` is x. Words are refused if `strict`."""
         if strict and (words := self.filled & ~self.is_number).any():
             self._refuse(int(words.argmax()), "is not a number. Write a number, <limit, or nothing")
-        values = np.array([*map(_value, self._quantities), np.nan])[self._codes]
+        values = self._values.copy()
         if strict and (unclear := self.is_number & ~(np.abs(values) < 1e100)).any():
             self._refuse(
                 int(unclear.argmax()), "is too large, or its comma could mark decimals or thousands. Retype it"

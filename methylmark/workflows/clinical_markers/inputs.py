@@ -12,7 +12,7 @@ from anndata import AnnData
 from methylmark import schema
 from methylmark.evaluate.cohort import Cohort, define_cohort
 from methylmark.io.atomic import PathLike
-from methylmark.io.microbes.abundances import RANK
+from methylmark.io.microbes.abundances import RANK, read_abundances
 from methylmark.io.patients import MAX_COLUMNS, Patients, read_patients, repeated_patients
 from methylmark.io.samples import Samples
 from methylmark.preprocess.clinical.cells import Cells
@@ -80,7 +80,8 @@ def prepare(
     drop_unmatched: bool,
 ) -> ClinicalCohort:
     """Read and join the inputs, refuse columns that give the label away, and compute the features."""
-    patients, notes = read_patients(source, id_column=id_column), []
+    notes: list[str] = []
+    patients = read_patients(source, id_column=id_column)
     profiles = None if abundances is None else _read_profiles(abundances, patients, reading)
     if profiles is not None:
         patients = read_patients(source, id_column=id_column, known_samples=list(profiles.obs_names))
@@ -119,8 +120,6 @@ def listed(names: Any) -> list[Any]:
 
 
 def _read_profiles(abundances: Abundances, patients: Patients, reading: dict[str, Any]) -> AnnData:
-    from methylmark.io.microbes.abundances import read_abundances
-
     if isinstance(abundances, AnnData):
         if RANK not in abundances.uns or any(reading.values()):
             raise InputError("Read abundances, at the rank that you want, with methylmark.io.read_abundances.")

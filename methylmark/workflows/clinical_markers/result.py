@@ -54,7 +54,9 @@ class ClinicalStudy(Study):
     def univariate(self) -> pd.DataFrame:
         """The held-out figures of each candidate alone, best first."""
         fitted, X = self.estimator, self.inputs.values
-        logged = pd.DataFrame(score([log_step(X, fitted.log_floors)], X), columns=self.inputs.data.var_names)
+        logged = pd.DataFrame(
+            score([log_step(X, np.asarray(fitted.log_floors))], X), columns=self.inputs.data.var_names
+        )
         features = logged.iloc[:, np.union1d(fitted.candidates_, self.inputs.kept).astype(int)]
         return univariate_table(features, self.inputs.cohort, self.splits, as_published=fitted.as_published)
 

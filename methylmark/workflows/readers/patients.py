@@ -10,6 +10,7 @@ import msgspec
 import pandas as pd
 from anndata import AnnData
 
+from methylmark.io.microbes.abundances import data_files, read_abundances
 from methylmark.io.patients import read_patients
 from methylmark.io.samples import Samples, match_ids
 from methylmark.panel.frozen import Panel
@@ -23,8 +24,8 @@ def accepts(path: Path) -> bool:
     return path.is_file()
 
 
-def is_companion(path: Path, paths: list[Path]) -> bool:
-    return path.name.endswith(".cons.taxonomy")
+def open_up(paths: list[Path]) -> list[Path]:
+    return data_files(paths)
 
 
 def read(path: Path, panel: Panel, options: ReadOptions) -> AnnData:
@@ -56,17 +57,13 @@ def _from_table(source: Samples, recipe: Recipe, options: ReadOptions) -> AnnDat
 
 
 def _from_profiles(path: Path, recipe: Recipe, options: ReadOptions) -> AnnData:
-    from methylmark.io.microbes.abundances import read_abundances
-
     if options.samples is None and recipe.columns:
         raise InputError(
             f"This panel needs taxa and the columns {some_of(recipe.columns)}. Give the microbial profiles as the "
             "files, and the clinical table with --samples."
         )
     sheet = pd.DataFrame() if options.samples is None else read_patients(options.samples, usual_id=recipe.id_column)[0]
-    profiles = read_abundances(
-        path, rank=recipe.rank, taxonomy=getattr(options, "taxonomy", None), known_samples=list(sheet.index)
-    )
+    profiles = read_abundances(path, rank=recipe.rank, taxonomy=options.taxonomy, known_samples=list(sheet.index))
     matches = match_ids(list(profiles.obs_names), list(sheet.index))
     table = sheet.reindex([matches.get(name, name) for name in profiles.obs_names])
     data = encode(recipe, table, profiles)
