@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 
 import methylmark as mm
 
-PATIENTS = {"well": 1950, "cyst": 1950, "soon": 1950, "ill": 1950, "young": 1990, "dead": 1950, "new": 1950}
+PATIENTS = {"well": 1950, "inflamed": 1950, "soon": 1950, "ill": 1950, "young": 1990, "dead": 1950, "new": 1950}
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def today(tiny, tmp_path):
         patients="id,dob,sex,dod\n"
         + "".join(f"{who},{year}-01-01,F,{'2019-01-01' * (who == 'dead')}\n" for who, year in PATIENTS.items()),
         encounters="patient,date\n" + "".join(f"{who},{2021 if who == 'new' else 2015}-01-01\n" for who in PATIENTS),
-        diagnoses="patient,date,code\ncyst,2020-06-30,k862\nsoon,2020-07-01,K86.2\nill,2018-01-01,C25.1\n",
+        diagnoses="patient,date,code\ninflamed,2020-06-30,k861\nsoon,2020-07-01,K86.1\nill,2018-01-01,C25.1\n",
         labs="patient,date,test,value,unit\nwell,2015-01-01,A1c,5,%\n",
         procedures="patient,date,code\nsoon,2016-01-01,74177\n",
     )
@@ -30,10 +30,12 @@ def test_apply_scores_as_of_a_date_with_reasons(cli, result, saved, today):
     cli("apply", saved / "panel.json", today, "--as-of", "30 June 2020", "--out", today.with_name("scores.tsv"))
     scores = pd.read_csv(today.with_name("scores.tsv"), sep="\t", index_col="sample")
     weights = dict(zip(result.model.features, result.model.fit.coef, strict=True))
-    logits = result.model.fit.intercept + 70 * weights["age"] + np.array([0, 0, weights["K86.2"]])
-    np.testing.assert_allclose(scores["score"][["well", "soon", "cyst"]], expit(logits))
-    assert scores["call"][["well", "cyst"]].tolist() == ["control", "case"]
-    assert scores["main_reasons"]["cyst"].startswith(f"K86.2 Pancreatic cyst (x{np.exp(weights['K86.2']):.1f}); age 70")
+    logits = result.model.fit.intercept + 70 * weights["age"] + np.array([0, 0, weights["K86.1"]])
+    np.testing.assert_allclose(scores["score"][["well", "soon", "inflamed"]], expit(logits))
+    assert scores["call"][["well", "inflamed"]].tolist() == ["control", "case"]
+    assert scores["main_reasons"]["inflamed"].startswith(
+        f"K86.1 Chronic pancreatitis (x{np.exp(weights['K86.1']):.1f}); age 70"
+    )
     assert scores["last_visit"]["well"] == "2015-01-01"
     assert scores.query("call == 'no_call'")["reason"].to_dict() == {
         "dead": "died by this date",
@@ -45,7 +47,7 @@ def test_apply_scores_as_of_a_date_with_reasons(cli, result, saved, today):
 
 def test_the_second_panel_declines_patients_with_a_pancreatic_history(saved, today):
     scores = mm.apply(saved / "panel_no_pancreatic.json", today, as_of="2020-06-30")
-    assert scores["call"][["well", "cyst", "soon"]].tolist() == ["control", "no_call", "no_call"]
+    assert scores["call"][["well", "inflamed", "soon"]].tolist() == ["control", "no_call", "no_call"]
 
 
 def test_the_panel_gives_the_risks_that_were_validated(result, saved, study_file):
@@ -58,11 +60,19 @@ def test_the_panel_gives_the_risks_that_were_validated(result, saved, study_file
     np.testing.assert_allclose(scored, validated[scored.index])
 
 
+def test_a_panel_keeps_its_own_reference_ranges(result, saved, today):
+    today.write_text("[ranges.glucose]\nnames = ['Zucker']\nhigh = 500\n")
+    today.with_name("labs.csv").write_text("patient,date,test,value,unit\nwell,2015-01-01,Zucker,9,mmol/L\n")
+    odds = logit(mm.apply(saved / "panel.json", today, as_of="2020-06-30")["score"])
+    weight = result.model.fit.coef[result.model.features.index("lab:glucose abnormal")]
+    assert odds["well"] - odds["soon"] == pytest.approx(weight)
+
+
 def test_apply_refuses_records_that_would_pass_for_healthy(saved, today):
     today.with_name("procedures.csv").unlink()
     with pytest.raises(mm.InputError, match="uses procedures"):
         mm.apply(saved / "panel_no_pancreatic.json", today, as_of="2020-06-30")
-    today.with_name("diagnoses.csv").write_text("patient,date,code\ncyst,2020-06-30,31258000\n")
+    today.with_name("diagnoses.csv").write_text("patient,date,code\ninflamed,2020-06-30,31258000\n")
     with pytest.raises(mm.InputError, match="hold none of that system"):
         mm.apply(saved / "panel.json", today, as_of="2020-06-30")
 

@@ -119,7 +119,7 @@ def test_later_patients_have_no_part_in_the_model(hospital, result, tmp_path):
     assert other.auc < result.auc
 
 
-def test_a_given_prevalence_sets_the_risks_and_the_ppv(study_file, tmp_path):
+def test_a_given_prevalence_sets_the_risks_and_the_ppv(study_file):
     path = study_file.with_name("rare.toml")
     path.write_text(study_file.read_text() + "[model]\nprevalence = 0.001\nflip_repeats = 0\n")
     result = mm.ehr_study(path, n_jobs=1)
