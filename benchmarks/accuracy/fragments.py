@@ -116,7 +116,20 @@ def shuffled(n_shuffles=20):
     print(f"shuffled lucas_delfi: mean {np.mean(aucs):.3f}, SD {np.std(aucs):.3f}; {covered}/{n_shuffles} cover 0.5")
 
 
-CHECKS = {check.__name__: check for check in (griffin, cristiano, lucas, breast, survival, shuffled)}
+def null_survival(n_cohorts=60):
+    """How often cross-validated risk groups differ at p < 0.05 when the features are noise."""
+    rng, p, aucs = np.random.default_rng(0), [], []
+    for seed in range(n_cohorts):
+        true, lost = rng.exponential(500, 80), rng.uniform(100, 1500, 80)
+        sheet = pd.DataFrame({"days": np.minimum(true, lost), "died": true < lost}).rename(index=str)
+        data = dataset(sheet, noise=pd.DataFrame(rng.normal(size=(80, 200)), sheet.index))
+        study = mm.train(data, model="pcp", time="days", event="died", n_repeats=2, random_state=seed)
+        p.append(study.survival.groups["log_rank_p"].iloc[0])
+        aucs.append(study.auc)
+    print(f"PCP on noise: mean AUC {np.mean(aucs):.3f}; log-rank p < 0.05 in {np.sum(np.less(p, 0.05))}/{n_cohorts}")
+
+
+CHECKS = {check.__name__: check for check in (griffin, cristiano, lucas, breast, survival, shuffled, null_survival)}
 
 if __name__ == "__main__":
     logging.getLogger("methylmark").setLevel(logging.ERROR)

@@ -60,7 +60,7 @@ def end_motifs(data: AnnData, labels: Any = None, *, n_motifs: int = 10, ax: Axe
 
 @styled
 def fragment_profile(data: AnnData, labels: Any = None, *, family: str = "ratio", ax: Axes | None = None) -> Axes:
-    """A line per sample (up to 40 a class) along the genome, less its own median, and each class's median in bold.
+    """A band per class: a line per sample (up to 40) less its own median, and the class's median in black.
 
     `family` is ``ratio``, ``delfi``, ``delfi_coverage`` or ``depth``.
     """
@@ -70,16 +70,18 @@ def fragment_profile(data: AnnData, labels: Any = None, *, family: str = "ratio"
     centred, x = values.sub(values.median(axis=1), axis=0), _middles(bins, _genome_axis(ax, bins))
     breaks = np.flatnonzero(np.diff(pd.factorize(bins["chrom"])[0])) + 1
     x = np.insert(x, breaks, np.nan)
-    for name, color in class_colors(names).items():
-        members = centred[labels == name]
+    reach = float(f"{np.nanquantile(np.append(centred.abs(), 0), 0.995):.2g}") or 1  # a few thin bins lie far out
+    levels = -2.5 * reach * np.arange(len(names))
+    for level, (name, color) in zip(levels, class_colors(names).items(), strict=True):
+        members = level + centred[labels == name].clip(-1.2 * reach, 1.2 * reach)
         lines = np.insert(members.to_numpy()[:_MOST_LINES], breaks, np.nan, axis=1)
         ax.plot(x, lines.T, color=color, lw=0.5, alpha=0.25, rasterized=True)
         middle = np.insert(members.median().to_numpy(), breaks, np.nan)
-        ax.plot(x, middle, ".-" if len(x) < 100 else "-", color=color, lw=1.4, label=short(name), zorder=3)
-    if (reach := 1.5 * centred.abs().stack().quantile(0.995)) > 0:  # a few thin bins would flatten the rest
-        ax.set_ylim(-reach, reach)
+        ax.plot(x, middle, ".-" if len(x) < 100 else "-", color="black", lw=0.7, zorder=3)
+        ax.text(1.01, level, short(name), color=color, va="center", transform=ax.get_yaxis_transform())
+    ticks = (-reach, 0, reach)
+    ax.set_yticks(np.add.outer(levels, ticks).ravel(), [f"{tick:g}" for tick in ticks] * len(names))
     ax.set_ylabel(f"{'Short / long' if family in ('ratio', 'delfi') else 'Relative depth'}, centred")
-    legend(ax, None)
     return ax
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from anndata import AnnData
 
 from methylmark import schema
+from methylmark.fragments.extraction import SCAN_COLUMNS
 from methylmark.fragments.quality import Gates
 from methylmark.fragments.settings import GATES, SCAN, ScanSettings
 from methylmark.io.atomic import PathLike
@@ -66,6 +67,8 @@ def train(
         patterns=patterns,
         reserved=[column for name in _COLUMN_SETTINGS for column in listed(settings.get(name))],
     )
+    if SCAN in data.uns and set(data.obs.columns) <= set(SCAN_COLUMNS):
+        raise InputError("The features have no sample sheet, and so no labels. Give one with --samples.")
     return trainer(data, **settings)
 
 

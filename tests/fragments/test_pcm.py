@@ -139,6 +139,11 @@ def test_wrong_settings(make_table, settings, message):
         mm.train(make_table(SHEET, ratio=Y), **CANCER, **settings)
 
 
+def test_features_without_a_sheet(toy):
+    with pytest.raises(mm.InputError, match="--samples"):
+        mm.train(toy.data, **CANCER)
+
+
 def test_samples_that_fail_the_gates_are_left_out(study):
     data = study.data.copy()
     data.obs.loc["sim01", "duplicate_rate"] = 0.4

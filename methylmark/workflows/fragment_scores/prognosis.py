@@ -100,7 +100,7 @@ class PcpStudy(StackStudy):
             f"Each patient's group comes from models that never saw that patient. {early} patient(s) were censored "
             f"before {self.horizon:g}: they have no label, but are in the curves and Cox models. With the others "
             f"weighted to stand in for them, the AUC is {self.weighted_auc:.3f}. Cross-validated groups are not "
-            "independent, so these p-values run small: confirm them on a new cohort."
+            "independent, so these p-values are approximate: confirm them on a new cohort."
         ]
         for name, endpoint in self.endpoints.items():
             groups = self.patients["group"][endpoint.known]

@@ -1,7 +1,7 @@
 """The result of training a stack of families: each part's accuracy, the subgroups, and the features' figures."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -32,6 +32,7 @@ from methylmark.workflows.study import Study
 _STAGE_COLUMNS = ("stage", "stage_at_diagnosis", "ajcc_stage", "tumor_stage", "tumour_stage", "clinical_stage")
 _STAGE = re.compile(r"(?:stage)?[\s_]*(IV|I{1,3}|[0-4])(?:\.0|[ABC]\d?)?", re.IGNORECASE)
 _ROMAN = {"1": "I", "2": "II", "3": "III", "4": "IV"}
+_FEWEST_WINDOWS = 50  # of 5 Mb, to draw in place of the noisier 1 Mb bins
 _PART_NAMES = {"cna": "CNA Score", "logistic": "Logistic Score", "single": "Single Score", "pcm": "PCM rule"}
 
 
@@ -146,10 +147,12 @@ class StackStudy(Study):
         return self.panel.table().rename(columns={"modality": FAMILY})
 
     def _fragment_figures(self) -> list[Block]:
-        figures = {
+        windows = "delfi" if (self.data.var[FAMILY] == "delfi").sum() >= _FEWEST_WINDOWS else "ratio"
+        profile = partial(plot.fragment_profile, family=windows)
+        figures: dict[str, tuple[Callable[..., Any], str, tuple[float, float]]] = {
             "length": (plot.fragment_lengths, "Fragment lengths: each class's median, and its middle 80%.", (5, 3.6)),
             "motif": (plot.end_motifs, "The end motifs that differ most between the classes.", (5.6, 3.6)),
-            "ratio": (plot.fragment_profile, "Short to long fragments along the genome, a line a sample.", (10, 3.6)),
+            windows: (profile, "Short to long fragments along the genome, a line a sample.", (10, 3.6)),
         }
         present = set(self.data.var[FAMILY]) if SCAN in self.data.uns else set()
         return [
