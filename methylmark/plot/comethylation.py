@@ -91,9 +91,9 @@ def _lay_out(figure: Figure | None) -> dict[str, Axes]:
 
         figure = pyplot.figure(figsize=(7.5, 7.5))
     figure.set_layout_engine("none")  # the tracks' lines must meet the triangle's columns
-    association = figure.add_axes((0.11, 0.69, 0.86, 0.23))
-    tracks = figure.add_axes((0.11, 0.515, 0.86, 0.17), sharex=association)
-    return {"association": association, "tracks": tracks, "correlation": figure.add_axes((0.11, 0.01, 0.86, 0.405))}
+    association = figure.add_axes((0.11, 0.69, 0.82, 0.23))
+    tracks = figure.add_axes((0.11, 0.515, 0.82, 0.17), sharex=association)
+    return {"association": association, "tracks": tracks, "correlation": figure.add_axes((0.11, 0.01, 0.82, 0.405))}
 
 
 def _association(ax: Axes, x: np.ndarray, strength: np.ndarray, shades: np.ndarray, at: int, name: str) -> None:

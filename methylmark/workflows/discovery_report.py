@@ -152,8 +152,8 @@ def _selection_blocks(found: Discovery) -> list[Block]:
     frequency = partial(plot.selection_frequency, found.selection_frequency["selected"], highlight=found.panel.features)
     size = (_THIRD if len(found.inputs.matrix.blocks) == 1 else _HALF, 4)
     blocks: list[Block] = [
-        "Ranking the features once on all the samples and then cross-validating, as the paper does, gives an "
-        f"optimistic AUC of {found.optimistic_auc:.3f}. Report the nested {found.auc:.3f} instead.",
+        "Ranking the features once on all the samples and then cross-validating, as the paper does, gives an AUC of "
+        f"{found.optimistic_auc:.3f}, which tends to be optimistic. Report the nested {found.auc:.3f} instead.",
         Figure(by_size, "AUC against panel size, with one standard deviation over the splits.", size),
         Figure(frequency, "The features that the outer folds selected most often.", size),
     ]
