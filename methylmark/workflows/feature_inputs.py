@@ -42,6 +42,12 @@ def read_features(
     return data if samples is None else join_samples(data, samples, drop_unmatched=drop_unmatched)
 
 
+def feature_kind(data: AnnData) -> str:
+    """An array is a plain table here: scoring would convert its scale, which training does not."""
+    kind = data.uns.get(schema.KIND, "array")
+    return "table" if kind == "array" else kind
+
+
 def _read_one(
     item: AnnData | PathLike, patterns: Patterns | None, ids: list[str], reserved: Collection[str]
 ) -> AnnData:
@@ -60,7 +66,7 @@ def _read_one(
     values = found.X.toarray() if hasattr(found.X, "toarray") else found.X
     if values is None or np.isinf(values).any():
         raise InputError("The features must be finite numbers, or missing.")
-    uns = {schema.KIND: "table", **found.uns, **source}
+    uns = {**found.uns, **source, schema.KIND: feature_kind(found)}
     return AnnData(
         np.asarray(values), obs=found.obs.copy(), var=var, uns=uns, obsm=dict(found.obsm), layers=_layers(found)
     )

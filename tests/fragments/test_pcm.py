@@ -139,6 +139,16 @@ def test_wrong_settings(make_table, settings, message):
         mm.train(make_table(SHEET, ratio=Y), **CANCER, **settings)
 
 
+def test_an_array_is_scored_on_the_scale_it_was_trained_on(make_table, tmp_path):
+    data = make_table(SHEET, ratio=2 * Y)
+    data.uns.update(kind="array", modality="methylation", scale="m")
+    mm.io.write_h5ad(data, tmp_path / "m.h5ad")
+    result = mm.train(tmp_path / "m.h5ad", **CANCER)
+    np.testing.assert_allclose(
+        mm.apply(result.panel, tmp_path / "m.h5ad")["score"], result.model.decision_function(data.X)
+    )
+
+
 def test_features_without_a_sheet(toy):
     with pytest.raises(mm.InputError, match="--samples"):
         mm.train(toy.data, **CANCER)

@@ -10,6 +10,7 @@ from methylmark.io.feature_table import read_feature_table
 from methylmark.io.h5ad import read_h5ad
 from methylmark.io.samples import read_samples
 from methylmark.panel.frozen import Panel
+from methylmark.workflows.feature_inputs import feature_kind
 from methylmark.workflows.readers import ReadOptions
 
 
@@ -20,7 +21,7 @@ def accepts(path: Path) -> bool:
 def read(path: Path, panel: Panel, options: ReadOptions) -> AnnData:
     is_h5ad = path.suffix.lower() == ".h5ad"
     data = read_h5ad(path) if is_h5ad else read_feature_table(path, features=panel.scorers[0].columns or panel.features)
-    data.uns.setdefault(schema.KIND, "table")
+    data.uns[schema.KIND] = feature_kind(data)
     return with_sheet(data, options)
 
 
