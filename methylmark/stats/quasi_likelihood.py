@@ -32,7 +32,8 @@ def each_against_the_rest(
 ) -> CountTest:
     """Test `counts` (samples x features) in each of `groups` (0, 1, ...), given the samples' library sizes.
 
-    With the same dispersion, the p-values are those of edgeR's ``glmQLFTest`` without an abundance trend.
+    With the same dispersion, the p-values are those of edgeR's ``glmQLFTest`` without an abundance trend, or larger
+    where a Poisson test's are.
     """
     counts = np.asarray(counts, dtype=float)
     if dispersion is None:

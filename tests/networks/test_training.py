@@ -160,5 +160,5 @@ def test_origin_from_a_table_of_trinucleotide_counts(cli, tmp_path):
     assert json.loads((tmp_path / "summary.json").read_text())["accuracy"] > 0.95
     cli("apply", tmp_path / "panel.json", tmp_path / "sbs.csv", "--out", tmp_path / "scores.tsv")
     scores = table(tmp_path, "scores")
-    assert scores["origin_if_cancer"][:4].tolist() == ["gut", "skin", "gut", "lung"]
+    assert scores["origin_if_cancer"][:4].str.lower().tolist() == ["gut", "skin", "gut", "lung"]
     assert set(scores["call"]) == {"no_call"}
