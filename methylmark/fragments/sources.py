@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +33,7 @@ class Source:
         self._shift = (axis // _COVERAGE_POINTS).bit_length()
         self._covered = np.zeros((axis >> self._shift) + 1, bool)
 
-    def chunks(self, reference: PathLike | None) -> Iterator[Located]:
+    def chunks(self, reference: PathLike | None) -> Generator[Located, None, None]:
         """The fragments that pass the filters on flags and mapping quality. A CRAM is checked against `reference`."""
         yield from self._from_reads(reference) if is_alignment(self.path) else self._from_bed()
         genome, points = self.genome, self._points

@@ -5,7 +5,7 @@ import struct
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
@@ -44,7 +44,7 @@ def int32_at(data: np.ndarray, at: int) -> np.int64:
 
 def record_chunks(
     path: PathLike, reference: PathLike | None = None, *, bases: bool = True, n_jobs: int | None = 1
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+) -> Generator[tuple[np.ndarray, np.ndarray], None, None]:
     """Yield ``(data, offsets)`` in the file's order: read-only bytes, and where each whole record starts in them.
 
     A record's name, CIGAR, bases and qualities are checked to lie inside it, and its chromosome to be in the header.
@@ -63,7 +63,7 @@ def record_chunks(
             stream = stack.enter_context(_as_bam(path, [*options, "-@", str(workers - 1)], failure))
         try:
             yield from _whole_records(_inflated(stream, workers), alignments.nreferences)
-        except (EOFError, igzip_lib.IsalError) as error:
+        except (EOFError, igzip_lib.IsalError) as error:  # type: ignore[misc]  # isal's stub is wrong
             raise damaged(path, error) from error
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def file_stamp(path: PathLike) -> str:
 @contextlib.contextmanager
 def run_batch(
     paths: Mapping[str, Path],
-    work: Callable[[Path, int], Mapping[str, np.ndarray]],
+    work: Callable[[Path, int], Mapping[str, Any]],
     *,
     key: str,
     out: PathLike | None,

@@ -94,8 +94,8 @@ def load_genome(path: PathLike) -> PackedGenome:
         packed += bytes((offset + _room(length)) // 4 - len(packed))
     if not any(sizes.values()):
         raise InputError(f"{path} holds no chromosomes. Give the genome as FASTA or 2bit.")
-    lengths, bases = np.array(list(sizes.values()), np.int64), np.frombuffer(packed, np.uint8)
-    return PackedGenome(list(sizes), lengths, bases, Spans.of(*np.hstack(gaps)), np.array(offsets, np.int64))
+    lengths, axis = np.array(list(sizes.values()), np.int64), np.frombuffer(packed, np.uint8)
+    return PackedGenome(list(sizes), lengths, axis, Spans.of(*np.hstack(gaps)), np.array(offsets, np.int64))
 
 
 _Chromosome = tuple[str, int, bytes, tuple[np.ndarray, np.ndarray]]  # name, length, packed bases, gaps' starts and ends

@@ -112,5 +112,7 @@ def _best_lambda(paths: list[_LassoPath], X: np.ndarray, y: np.ndarray, splits: 
     losses: list[float] = []
     while len(losses) < len(_LAMBDAS) and (not losses or np.argmin(losses) >= len(losses) - _STRETCH):
         tests = [(path.next_logits(X[test]), y[test]) for path, (_, test) in zip(paths, splits, strict=True)]
-        losses.extend(sum(len(truth) * deviance(truth, logits, np.ones(len(truth))) for logits, truth in tests))
+        losses.extend(
+            np.sum([len(seen) * deviance(seen, logits, np.ones(len(seen))) for logits, seen in tests], axis=0)
+        )
     return int(np.argmin(losses))

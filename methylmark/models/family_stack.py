@@ -50,6 +50,8 @@ class FamilyStack(BinaryClassifier):
         Published weights, in place of the fitted ones.
     """
 
+    cutoffs_: dict[str, float]
+
     def __init__(
         self,
         families: Mapping[str, np.ndarray] | None = None,

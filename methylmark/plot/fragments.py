@@ -90,7 +90,11 @@ def copy_number(calls: CopyNumber, sample: str, *, ax: Axes | None = None) -> Ax
     """One sample's z-score in each bin, with its segments at their means."""
     sample, ax = find_name(sample, calls.z.index, what="sample"), axes_or_new(ax, (10, 2.8))
     origins, segments = _genome_axis(ax, calls.bins), calls.segments[calls.segments["sample"] == sample]
-    dots = {"color": GUIDE_COLOR, "markersize": 3 if len(calls.bins) < 5000 else 0.4, "rasterized": True}
+    dots: dict[str, Any] = {
+        "color": GUIDE_COLOR,
+        "markersize": 3 if len(calls.bins) < 5000 else 0.4,
+        "rasterized": True,
+    }
     ax.plot(_middles(calls.bins, origins), calls.z.loc[sample].to_numpy(), ".", **dots)
     for limit in (-MIN_Z, MIN_Z):
         ax.axhline(limit, color="black", lw=0.6, linestyle=":")

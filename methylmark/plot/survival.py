@@ -34,5 +34,9 @@ def survival_curves(time: Any, event: Any, groups: Any = None, *, xlabel: str = 
 
 
 def _below(ax: Axes, text: str, x: float, row: int, **style: Any) -> None:
-    place = {"xycoords": ax.get_xaxis_transform(), "xytext": (0, -48 - 12 * row), "textcoords": "offset points"}
+    place: dict[str, Any] = {
+        "xycoords": ax.get_xaxis_transform(),
+        "xytext": (0, -48 - 12 * row),
+        "textcoords": "offset points",
+    }
     ax.annotate(text, (x, 0), fontsize="small", annotation_clip=False, **place, **style)

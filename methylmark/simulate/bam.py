@@ -61,7 +61,7 @@ def paired_reads(
     order = np.where(np.broadcast_to(first_is_reverse, len(start)), flags.SECOND, flags.FIRST)
     chroms, starts = np.tile(chrom, 2), np.r_[start, end - length]
     bases = np.empty((len(starts), read_length), np.uint8)
-    for index in np.flatnonzero(np.bincount(chrom)):
+    for index in np.flatnonzero(np.bincount(chrom)).tolist():
         here = chroms == index
         padded = np.concatenate([sequences[index], np.full(read_length, ord("N"), np.uint8)])
         bases[here] = sliding_window_view(padded, read_length)[np.minimum(starts[here], len(sequences[index]))]

@@ -32,7 +32,7 @@ class ToyGenome:
     @property
     def lengths(self) -> dict[str, int]:
         """Each chromosome's length."""
-        return dict.fromkeys(self.names, self.sequences.shape[1])
+        return dict.fromkeys(self.names, int(self.sequences.shape[1]))
 
     @cached_property
     def gc(self) -> np.ndarray:

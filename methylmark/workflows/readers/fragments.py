@@ -10,7 +10,6 @@ from methylmark.fragments.extraction import Extras, Scanner
 from methylmark.fragments.quality import Gates
 from methylmark.fragments.settings import SCAN, ScanSettings
 from methylmark.io.alignments import is_alignment
-from methylmark.io.atomic import PathLike
 from methylmark.io.batch import file_stamp, run_batch, sample_paths
 from methylmark.io.fragment_bed import is_fragment_bed
 from methylmark.io.h5ad import read_h5ad
@@ -46,14 +45,14 @@ def scan_for(path: Path, scorer: Scorer, options: ReadOptions, extras: Extras = 
     if options.reference is None:
         raise InputError("Scanning reads needs the genome that the panel was trained on. Give it with --reference.")
     with _LOADING:
-        scanner = _scanner(options.reference, file_stamp(options.reference), settings.json()).with_extras(extras)
+        scanner = _scanner(Path(options.reference), file_stamp(options.reference), settings.json()).with_extras(extras)
     paths = sample_paths(path, options.samples)
     with run_batch(paths, scanner.scan, key="", out=None, n_jobs=options.n_jobs) as batch:
         return with_sheet(scanner.assemble(batch, Gates()), options)
 
 
 @functools.lru_cache(maxsize=1)
-def _scanner(reference: PathLike, stamp: str, settings_json: str) -> Scanner:
+def _scanner(reference: Path, stamp: str, settings_json: str) -> Scanner:
     genome, settings = load_genome(reference), ScanSettings.from_json(settings_json)
     wanted = settings.chromosomes
     if genome.sizes != wanted:
