@@ -5,7 +5,7 @@ from typing import Protocol
 from anndata import AnnData
 
 from methylmark import schema
-from methylmark.panel.forms import EXPRESSION, same_layout, table_form
+from methylmark.panel.forms import parts_of, same_layout, table_form
 from methylmark.panel.parts import Marker, Scorer
 from methylmark.schema import InputError, find_name
 
@@ -32,10 +32,9 @@ def choose_scorer(panel: Scoring, data: AnnData, *, specimen: str | None = None,
     """The first scorer for the data's kind, specimen and form, or the one named `method`."""
     takes_tables = {scorer.kind for scorer in panel.scorers} == {"table"}
     kind = data.uns.get(schema.KIND, "table" if takes_tables else "array")
-    form = None if takes_tables else table_form(data, panel.markers)
-    if form and form.startswith(EXPRESSION):
-        _require_same_platform(panel, form)
-        form = None
+    form, expression = parts_of(None if takes_tables else table_form(data, panel.markers))
+    if expression:
+        _require_same_platform(panel, expression)
     stated = specimen or data.uns.get(schema.SPECIMEN)
     specimen = find_name(stated, schema.SPECIMENS, what="specimen") if stated else _implied_specimen(panel, kind, form)
     suitable = suitable_scorers(panel, kind, specimen)
@@ -63,8 +62,8 @@ def suitable_scorers(panel: Scoring, kind: str, specimen: str | None) -> list[Sc
         )
     if of_kind:
         raise InputError(f"Panel {panel.name!r} was fitted on {of_kind[0].specimen}, and cannot score {specimen}.")
-    taken = " or ".join(dict.fromkeys(scorer.kind for scorer in panel.scorers))
-    raise InputError(f"Panel {panel.name!r} scores {taken} data, not {kind} data.")
+    taken = ", ".join(dict.fromkeys(scorer.kind for scorer in panel.scorers))
+    raise InputError(f"Panel {panel.name!r} scores {' or '.join(taken.rsplit(', ', 1))} data, not {kind} data.")
 
 
 def _implied_specimen(panel: Scoring, kind: str, form: str | None) -> str | None:
@@ -72,7 +71,7 @@ def _implied_specimen(panel: Scoring, kind: str, form: str | None) -> str | None
     if form is None:
         return "plasma" if kind in SEQUENCED else None
     trained = [scorer for scorer in panel.scorers if scorer.calibrated is None]
-    alike = [scorer for scorer in trained if scorer.kind == kind and scorer.form in (None, form)]
+    alike = [scorer for scorer in trained if scorer.kind == kind and parts_of(scorer.form)[0] in (None, form)]
     alike += [scorer for scorer in panel.scorers if alike and scorer.calibrated and same_layout(scorer.form, form)]
     if len({scorer.specimen for scorer in alike}) == 1:
         return alike[0].specimen
@@ -85,7 +84,7 @@ def _implied_specimen(panel: Scoring, kind: str, form: str | None) -> str | None
 
 
 def _require_same_platform(panel: Scoring, form: str) -> None:
-    if (trained := {scorer.form for scorer in panel.scorers} - {None}) and form not in trained:
+    if (trained := {parts_of(scorer.form)[1] for scorer in panel.scorers} - {None}) and form not in trained:
         raise InputError(
             f"Panel {panel.name!r} was trained on {trained.pop()}, and these data are {form}. Expression does not "
             "carry over between platforms: fit the panel's markers anew with `methylmark refit`."

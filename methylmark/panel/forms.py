@@ -10,11 +10,11 @@ from methylmark.panel.parts import Marker
 from methylmark.preprocess.scales import model_values
 
 TABLE_KINDS = ("array", "qpcr")
-EXPRESSION = "expression"  # starts the form of a table without methylation
 READER_SETTINGS = {"normalization": str, "max_detection_p": float, "min_depth": int}
 
 _EXACT_SHARE = 0.2  # an array's betas are never exactly 0 or 1; those of a few reads mostly are
 _COLUMNS_SEEN = 2000
+_EXPRESSION, _AND = "expression", " and "
 _FEW_READS = ", often exactly 0 or 1"
 
 
@@ -31,7 +31,16 @@ def table_form(data: AnnData, markers: list[Marker]) -> str | None:
     scale = "M-values" if data.uns.get(schema.SCALE) == "m" else "betas"
     by_position = schema.builds_in(data.var.columns) and not data.var_names.isin(probes).any()
     form = f"{scale} by {'position' if by_position or 'folded' in data.var else 'probe'}"
+    if len(probes) < len(markers) and (expression := _expression_form(data)):
+        return f"{form}{_AND}{expression}"
     return form + _FEW_READS * (scale == "betas" and _often_exact(data))
+
+
+def parts_of(form: str | None) -> tuple[str | None, str | None]:
+    """The form of a table's methylation, and that of its expression."""
+    parts = form.split(_AND) if form else []
+    methylation, expression = ([p for p in parts if p.startswith(_EXPRESSION) == wanted] for wanted in (False, True))
+    return next(iter(methylation), None), next(iter(expression), None)
 
 
 def same_layout(form: str | None, other: str | None) -> bool:
@@ -48,8 +57,8 @@ def reader_settings(data: AnnData) -> dict[str, Any]:
 def _expression_form(data: AnnData) -> str | None:
     scales = set(data.var[schema.SCALE]) if schema.SCALE in data.var else {data.uns.get(schema.SCALE)}
     if "counts" in scales:
-        return f"{EXPRESSION} counts"
-    return f"{EXPRESSION} levels" if scales & {"log2", "linear"} else None
+        return f"{_EXPRESSION} counts"
+    return f"{_EXPRESSION} levels" if scales & {"log2", "linear"} else None
 
 
 def _often_exact(data: AnnData) -> bool:

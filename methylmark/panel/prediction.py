@@ -49,6 +49,7 @@ def examine(scorer: Scorer, markers: list[Marker], data: AnnData) -> pd.DataFram
     deep = f" with {_FEWEST_READS} reads or more" * (scorer.kind == "array" and schema.METHYLATED in data.layers)
     for share in np.unique(observed[observed < scorer.min_observed]):
         reason = f"only {share:.0%} of the panel was measured{deep}; it needs {scorer.min_observed:.0%}"
+        reason = reason if share else f"none of the panel's markers was measured{deep}"
         scores[observed == share], reasons[observed == share] = np.nan, reason
     given = given_reasons(data)
     scores[given != ""], reasons[given != ""] = np.nan, given[given != ""]
@@ -115,7 +116,7 @@ def call(scores: np.ndarray, threshold: float | np.ndarray) -> np.ndarray:
 def values_at(data: AnnData, columns: np.ndarray, *, min_depth: int = 0) -> np.ndarray:
     """Some columns on the models' scale, with NaN where a column is -1."""
     values = np.full((data.n_obs, len(columns)), np.nan)
-    if (columns >= 0).any():
+    if (columns >= 0).any() or data.uns.get(schema.SCALE) == "ct":  # which is refused, with its remedy
         values[:, columns >= 0] = model_values(data, columns[columns >= 0])
     if min_depth and schema.METHYLATED in data.layers:
         values[np.add(*counts_at(data, columns)) < min_depth] = np.nan

@@ -15,7 +15,7 @@ from methylmark import schema
 # A column that a step may add: a digest of the sample's counts, by which it is known under another name.
 CONTENT = "content"
 
-_USES = {"selected_on": "used in training", "calibrated_on": "used in calibration"}
+_USES = {"selected_on": "used in training", "fitted_on": "used in training", "calibrated_on": "used in calibration"}
 
 
 def describe_origin(data: AnnData, *, method: str, **facts: Any) -> dict[str, Any]:
@@ -51,13 +51,13 @@ def flag_seen(scores: pd.DataFrame, data: AnnData, provenance: dict[str, Any]) -
 def flags_of(known_by: Sequence[Any], provenance: dict[str, Any]) -> np.ndarray:
     """How each sample helped to make a panel, if it did, by any of several lists of ids."""
     flags = np.full(len(known_by[0]), "", dtype=object)
-    for flag, seen in _uses(provenance).items():
-        flags[np.any([were_seen(ids, map(str, seen)) for ids in known_by], axis=0)] = flag
+    for key, seen in _uses(provenance).items():
+        flags[np.any([were_seen(ids, map(str, seen)) for ids in known_by], axis=0)] = _USES[key]
     return flags
 
 
 def _uses(provenance: dict[str, Any]) -> dict[str, list[Any]]:
-    return {flag: seen for key, flag in _USES.items() if (seen := provenance.get(key)) and isinstance(seen, list)}
+    return {key: seen for key in _USES if (seen := provenance.get(key)) and isinstance(seen, list)}
 
 
 def _source_files(data: AnnData) -> list[Path]:

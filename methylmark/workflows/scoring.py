@@ -1,7 +1,8 @@
 """Scoring new samples with a frozen panel."""
 
+import contextlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from types import ModuleType
@@ -12,6 +13,7 @@ from anndata import AnnData
 
 from methylmark import schema
 from methylmark.io.atomic import PathLike
+from methylmark.io.file_ids import ids_of_files
 from methylmark.io.samples import require_unique
 from methylmark.panel.frozen import Panel
 from methylmark.panel.loading import load_panel
@@ -59,7 +61,7 @@ def apply(panel: Panel | PathLike, files: Inputs, *, scorer: str | None = None, 
 
 def read_options(options: dict[str, Any]) -> ReadOptions:
     """The options as `ReadOptions`. A misspelt one is refused, with the nearest."""
-    known = [field.name for field in fields(ReadOptions)]
+    known = [field.name for field in fields(ReadOptions) if field.name != "sample_id"]
     return ReadOptions(**{schema.find_name(name, known, what="option"): value for name, value in options.items()})
 
 
@@ -81,16 +83,18 @@ def map_inputs(
             return {"the joined files": function(joined)}
     share = replace(options, n_jobs=max(worker_count(options.n_jobs) // len(paths), 1))
 
-    def attempt(path: Path) -> T | InputError:
+    def attempt(task: tuple[Path, str | None]) -> T | InputError:
+        path, sample_id = task
         try:
-            return function(read_for(panel, path, share))
+            return function(read_for(panel, path, replace(share, sample_id=sample_id)))
         except InputError as error:
             return error
         except OSError as error:
             return InputError(f"{error.filename or path}: {error.strerror or error}.")
 
     seconds = sum(reader.python_seconds(paths) for reader in _readers(panel) if hasattr(reader, "python_seconds"))
-    outcomes = map_on_cores(attempt, paths, options.n_jobs, python_seconds=seconds)
+    tasks = list(zip(paths, _sample_ids(paths, options), strict=True))
+    outcomes = map_on_cores(attempt, tasks, options.n_jobs, python_seconds=seconds)
     return dict(zip(map(str, paths), outcomes, strict=True))
 
 
@@ -110,6 +114,14 @@ def read_for(panel: Panel, path: Path, options: ReadOptions) -> AnnData:
             return reader.read(path, panel, options)
     kinds = " or ".join(dict.fromkeys(scorer.kind for scorer in panel.scorers))
     raise InputError(f"Panel {panel.name!r} scores {kinds} data, which {path} does not hold.")
+
+
+def _sample_ids(paths: list[Path], options: ReadOptions) -> Sequence[str | None]:
+    """The sheet is read once for the batch. Where that fails, as for two matrices of one name, each reader tries."""
+    if options.samples is not None and len(paths) > 1:
+        with contextlib.suppress(InputError):
+            return ids_of_files(paths, options.samples)
+    return [None] * len(paths)
 
 
 def _from_frame(frame: pd.DataFrame, panel: Panel, options: ReadOptions) -> AnnData:

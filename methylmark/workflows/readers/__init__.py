@@ -41,3 +41,4 @@ class ReadOptions:
     taxonomy: PathLike | None = None  # the lineages of microbial OTUs
     as_of: str | None = None  # the date on which health records are scored
     n_jobs: int | None = -1  # this file's share of the cores
+    sample_id: str | None = None  # what the sheet calls this file, if it holds one sample

@@ -55,7 +55,7 @@ def read(path: Path, panel: Panel, options: ReadOptions) -> AnnData:
         data = dispatch.read(path, modality=modality, **_reading(panel, options))
         _flag_other_build(data)
     if options.samples is not None and list(data.obs_names) == [bare_name(path)]:
-        data.obs_names = ids_of_files([path], options.samples)
+        data.obs_names = [options.sample_id] if options.sample_id else ids_of_files([path], options.samples)
     return data
 
 
