@@ -159,7 +159,7 @@ def hospital(
                 "patient_id": _ids(np.arange(n_patients)),
                 "birth_date": _dates(people.birth),
                 "sex": _words(["F", "M"], people.is_male),
-                "death_date": _dates(people.stop).set(pl.Series(~people.died), None),
+                "death_date": _dates(people.stop).scatter(np.flatnonzero(~people.died), None),
             }
         ),
         "encounters": _events(patient, year),

@@ -2,6 +2,8 @@
 
 import datetime
 import gzip
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -202,3 +204,11 @@ def test_any_rows_give_records_or_a_message(tiny, table, rows):
 def test_a_spelt_code_keeps_its_spelling(text, system):
     spelt = codes.spell(text, system)
     assert not spelt or codes.spell_listed(spelt) == spelt
+
+
+def test_the_manuals_study_file_is_valid():
+    page = (Path(__file__).parents[2] / "docs" / "ehr-study-file.md").read_text(encoding="utf-8")
+    study = mm.ehr.read_study(tomllib.loads(page.split("```toml")[1].split("```")[0]))
+    assert (study.patients.male, study.ranges["glucose"].high) == ([1], 125)
+    rules = (study.cohort, study.phewas, study.model, study.report)
+    assert [key for table in rules for key in table.__struct_fields__ if f"`{key}`" not in page] == []
