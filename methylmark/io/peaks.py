@@ -57,8 +57,10 @@ def read_peak_counts(source: PathLike | pd.DataFrame, samples: list[str]) -> tup
     if missing := [name for name in samples if name.casefold() not in columns]:
         raise InputError(f"The counts have no column for {some_of(missing)}. Use the sheet's ids.")
     numbers = table[[*place[1:], *(columns[name.casefold()] for name in samples)]].apply(pd.to_numeric, errors="coerce")
-    if numbers.empty or not (numbers.ge(0) & numbers.lt(np.inf)).all(axis=None):
-        raise InputError("Each peak needs a start, an end and a count of 0 or more in every sample. Give raw counts.")
+    if numbers.empty or not (numbers.ge(0) & numbers.mod(1).eq(0)).all(axis=None):
+        raise InputError(
+            "Each peak needs a start, an end and a count in every sample, all whole numbers. Give raw counts."
+        )
     chrom = table[place[0]].map({name: chromosome_name(str(name)) for name in table[place[0]].unique()})
     peaks = numbers.iloc[:, :2].astype(np.int64).set_axis(["start", "end"], axis=1)
     return peaks.assign(chrom=chrom)[["chrom", "start", "end"]], numbers.iloc[:, 2:].to_numpy(np.float32).T

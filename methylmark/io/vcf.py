@@ -62,7 +62,8 @@ def _records(block: bytes, names: list[str], width: int) -> pl.DataFrame:
         columns=[_FIELDS[name] for name in names],
         raise_if_empty=False,
     )
-    table = table.select(pl.col(f"column_{_FIELDS[name] + 1}").alias(name) for name in names).drop_nulls("chrom")
+    table = table.select(pl.col(f"column_{_FIELDS[name] + 1}").alias(name) for name in names)
+    table = table.filter(pl.col("chrom").str.strip_chars() != "")
     spellings = {name: _REFSEQ.get(name.split(".")[0]) or chromosome_name(name) for name in table["chrom"].unique()}
     return table.with_columns(
         pl.col("chrom").replace(spellings),

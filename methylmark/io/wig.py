@@ -29,7 +29,7 @@ def read_wig(path: PathLike) -> Track:
         content = stream.read(MAX_WIG_BYTES + 1)
         if len(content) > MAX_WIG_BYTES:
             raise InputError(f"{path} holds over {MAX_WIG_BYTES >> 20} MB, which is past the limit. Use wider bins.")
-        parts = _DECLARATION.split(content.decode("utf-8-sig"))
+        parts = _DECLARATION.split(content.decode("utf-8-sig").replace("\r", "\n"))
     if len(parts) == 1:
         raise InputError(f"{path} is not a fixed-step WIG file: it has no 'fixedStep chrom=...' line.")
     values, steps = {}, set()

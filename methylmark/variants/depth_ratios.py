@@ -96,7 +96,7 @@ class DepthBins:
         if None in columns:
             raise InputError(f"A panel of normals needs chrom, start, end and median, not {some_of(table.columns)}.")
         numbers = table[[start, end, median]].apply(pd.to_numeric, errors="coerce")
-        if abs((numbers[end] - numbers[start]).median() - self.size) > 1:
+        if (numbers[end] - numbers[start] - self.size).abs().le(1).mean() < 0.5:
             raise InputError(f"The panel of normals does not have bins of {self.size:,} bases. Set --bin-size.")
         keys = zip(table[chrom].astype(str).map(chromosome_name), numbers[start] // self.size, strict=True)
         known = dict(zip(keys, numbers[median], strict=True))

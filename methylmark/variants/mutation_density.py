@@ -76,8 +76,10 @@ def mutation_counts(mutations: pd.DataFrame, bin_size: int) -> tuple[pd.DataFram
     """Counts of samples x autosomal bins, and the bins."""
     sample, chrom, position = (mutations[_column(mutations, what)] for what in _COLUMNS)
     at = pd.to_numeric(position, errors="coerce")
-    if (bad := ~at.between(1, MAX_POSITION) | sample.isna() | chrom.isna()).any():
-        raise InputError(f"Mutation {bad.to_numpy().argmax() + 1} needs a sample, a chromosome and a position from 1.")
+    if (bad := ~at.between(1, MAX_POSITION) | (at % 1 > 0) | sample.isna() | chrom.isna()).any():
+        raise InputError(
+            f"Mutation {bad.to_numpy().argmax() + 1} needs a sample, a chromosome and a whole position from 1."
+        )
     at = at.astype(np.int64) - 1
     chrom = chrom.map({name: chromosome_name(str(name)) for name in chrom.unique()}).astype(object)
     bins = Bins((at.groupby(chrom).max() + 1).to_dict(), bin_size)

@@ -13,9 +13,11 @@ from methylmark.schema import InputError, find_name, log, some_of
 from methylmark.stats.tmm import effective_sizes
 from methylmark.stats.voom import voom
 from methylmark.variants.groups import groups_of_two_or_more
+from methylmark.variants.regions import is_autosome
 
 MIN_PEAKS = 30_000
 
+_NO_AUTOSOME = "No peak is on a numbered chromosome, such as 1 or chr1."
 _PLACE = ["chrom", "start", "end"]
 
 
@@ -51,6 +53,10 @@ def open_regions(
         values = np.array([count_at_peaks(path, places, n_jobs=n_jobs) for path in progress(files, "Counting")])
     else:
         places, values = read_peak_counts(counts, list(tissues.index))
+        autosomal = places["chrom"].astype(str).map(is_autosome).to_numpy(dtype=bool)
+        if not autosomal.any():
+            raise InputError(_NO_AUTOSOME)
+        places, values = places[autosomal], values[:, autosomal]
     if (empty := ~values.any(axis=1)).any():
         raise InputError(f"These samples have no count at any peak: {some_of(tissues.index[empty])}. Remove them.")
     fit, chosen = voom(values, tissues.cat.codes.to_numpy(), effective_sizes(values)), []
@@ -71,7 +77,7 @@ def _merged(peaks: list[pd.DataFrame]) -> pd.DataFrame:
 
     merged = merge_peaks(peaks)[_PLACE]
     if merged.empty:
-        raise InputError("No peak is on a numbered chromosome, such as 1 or chr1.")
+        raise InputError(_NO_AUTOSOME)
     return merged
 
 

@@ -10,7 +10,7 @@ from methylmark.io.atomic import PathLike
 from methylmark.io.feature_table import FAMILY
 from methylmark.io.samples import read_samples
 from methylmark.io.tables import find_column, read_table
-from methylmark.schema import InputError, find_name
+from methylmark.schema import InputError, find_name, some_of
 from methylmark.variants.features import DENSITY, density_feature
 from methylmark.workflows.networks.inputs import GENOME, Input
 
@@ -23,9 +23,11 @@ def read_density_regions(source: PathLike | pd.DataFrame, inputs: dict[str, Inpu
     if features is None or not (features[FAMILY] == DENSITY).any():
         raise InputError("--density-regions needs the variant densities of `methylmark variants`.")
     table = source if isinstance(source, pd.DataFrame) else read_table(source)
-    columns = [find_name(name, table.columns, what="column of the density regions called") for name in _REGION_COLUMNS]
+    columns = [find_column(table.columns, [name]) for name in _REGION_COLUMNS]
+    if None in columns:
+        raise InputError(f"The density regions need the columns {some_of(_REGION_COLUMNS)}.")
     table = table[columns].set_axis(_REGION_COLUMNS, axis=1).dropna().astype(str)
-    places = table[["chrom", "start", "end"]].itertuples(index=False)
+    places = zip(table["chrom"], *(table[side].str.removesuffix(".0") for side in ("start", "end")), strict=True)
     table["feature"] = [density_feature(chromosome_name(chrom), start, end) for chrom, start, end in places]
     table = table[table["feature"].isin(features.index)].reset_index(drop=True)
     if table.empty:
