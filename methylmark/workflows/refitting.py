@@ -55,7 +55,8 @@ def refit(
     evaluation = evaluate_folds(cohort, folds, optimistic=bool(reused.any()))
 
     provenance = inputs.provenance(method="random forest on a given panel", evaluation=evaluation.summary())
-    provenance |= {"random_state": estimator.random_state, "source_panel": panel.name, "selected_on": selected_on}
+    provenance |= {"random_state": estimator.random_state, "source_panel": panel.name}
+    provenance |= {"fitted_on": provenance["selected_on"], "selected_on": selected_on}
     members = {region.name: _members(region.name, panel, found) for region in panel.regions}
     regions = [(region, members[region.name]) for region in panel.regions if len(members[region.name])]
     signature = estimator.fit_signature(inputs.matrix, cohort, columns)
