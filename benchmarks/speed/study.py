@@ -1,4 +1,4 @@
-"""The paper's whole design through `benchmark`, nested, beside R's limma and ranger, unnested."""
+"""The paper's whole design, nested, beside R's limma and ranger, unnested; and DeLong's test beside pROC."""
 
 from pathlib import Path
 
@@ -22,6 +22,16 @@ mRNA = { file = "mrna.tsv", modality = "mrna", scale = "log2" }
 miRNA = { file = "mirna.tsv", modality = "mirna", scale = "log2" }
 "mRNA + methylation" = { join = ["mRNA", "methylation"] }
 "mRNA + miRNA" = { join = ["mRNA", "miRNA"] }
+"""
+DELONG_SETUP = """
+import numpy as np
+from methylmark.evaluate import delong_test
+y = np.arange({n}) % 2
+a, b = np.random.default_rng(0).normal(y, size=(2, {n}))
+"""
+PROC_SETUP = """
+suppressMessages(library(pROC)); y <- seq_len({n}) %% 2; a <- rnorm({n}, y); b <- rnorm({n}, y)
+curve <- function(score) roc(y, score, levels = 0:1, direction = "<")
 """
 
 
@@ -52,4 +62,11 @@ def jobs(size, folder):
             "CLI, one core": shell(f"{afresh} --jobs 1"),
         },
         {"fread, limma, ranger; unnested": rscript("paper_design()", setup=R_SETUP)},
+    )
+    n = 1_000_000 if size == "large" else 600
+    repeats = 1 if size == "large" else 200
+    yield Job(
+        f"DeLong's paired test, {n:,} samples, {repeats} times",
+        {"Python": python(f"for _ in range({repeats}): delong_test(y, a, b)", setup=DELONG_SETUP.format(n=n))},
+        {"pROC": rscript(f"for (i in 1:{repeats}) roc.test(curve(a), curve(b))", setup=PROC_SETUP.format(n=n))},
     )

@@ -1,8 +1,9 @@
 """Running many fits through joblib: on this machine's cores, or on a Dask cluster."""
 
 import contextlib
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import joblib
@@ -29,6 +30,7 @@ class Workers:
 
     n_jobs: int | None = -1
     client: Any = None
+    run_id: uuid.UUID = field(default_factory=uuid.uuid4)
 
     def run(
         self, function: Callable[..., Any], shared: Sequence[Any], calls: Calls[K], *, releases_gil: bool = True
@@ -44,9 +46,12 @@ class Workers:
             with _keeping_copies(self.client):
                 yield from _on_cluster(self.client, function, shared, dict(calls))
             return
-        options = {"n_jobs": worker_count(self.n_jobs), "prefer": "threads" if releases_gil else "processes"}
+        options: dict[str, Any] = {"n_jobs": worker_count(self.n_jobs), "prefer": "threads"}
+        if not releases_gil:
+            # joblib reuses processes that were started alike, and an earlier run's may hold a user's older code.
+            options |= {"prefer": "processes", "mmap_mode": "c", "initializer": str, "initargs": (self.run_id,)}
         with threadpool_limits(1):  # a sum split over BLAS threads rounds differently
-            yield from _through_joblib(function, shared, calls, mmap_mode="c", **options)
+            yield from _through_joblib(function, shared, calls, **options)
 
 
 @contextlib.contextmanager
