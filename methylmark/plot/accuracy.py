@@ -1,6 +1,8 @@
 """Figures of how well a model does."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +14,7 @@ from methylmark.evaluate.metrics import Roc, roc_curve
 from methylmark.plot.style import GUIDE_COLOR, MARKERS, axes_or_new, legend, line_style, short, styled
 
 Evaluations = Evaluation | Mapping[str, Evaluation]
-Tables = pd.DataFrame | Mapping[str, pd.DataFrame]
+Tables: TypeAlias = pd.DataFrame | Mapping[str, pd.DataFrame]
 
 _GRID = np.linspace(0, 1, 501)
 _UNIT = (-0.02, 1.02)
@@ -42,7 +44,7 @@ def precision_recall(evaluations: Evaluations, *, prevalence: float | None = Non
     ax = axes_or_new(ax, (4.6, 4.4))
     for number, name, evaluation in _named(evaluations):
         share = prevalence or float(evaluation.predictions["is_case"].mean())
-        mean = _mean_curve(evaluation, lambda curve, share=share: _precision(curve, share))
+        mean = _mean_curve(evaluation, partial(_precision, prevalence=share))
         label = _label(name, f"AP {mean[1:].mean():.2f}", evaluation)
         ax.plot(_GRID, mean, label=label, drawstyle="steps-pre", **line_style(number))
         ax.axhline(share, linestyle=":", color=GUIDE_COLOR)

@@ -24,6 +24,7 @@ from methylmark.plot.style import (
 
 _MOST_DOTS = 1000  # in one box; more only hide it
 _BOX_WIDTH = 0.8
+_SLANT: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
 
 
 @styled
@@ -96,7 +97,7 @@ def _boxes(ax: Axes, values: np.ndarray, places: np.ndarray, width: float, color
     low, median, high = np.nanquantile(values, [0.25, 0.5, 0.75], axis=0)
     near = np.where(np.abs(values - (low + high) / 2) <= 2 * (high - low) + 1e-12, values, np.nan)
     bottom, top, left, right = np.nanmin(near, axis=0), np.nanmax(near, axis=0), places - width / 2, places + width / 2
-    lines = {"colors": "#333333", "linewidth": 0.8, "zorder": 3}
+    lines: dict[str, Any] = {"colors": "#333333", "linewidth": 0.8, "zorder": 3}
     ax.vlines(np.r_[places, places, left, right], np.r_[bottom, high, low, low], np.r_[low, top, high, high], **lines)
     ax.hlines(np.r_[low, high], np.r_[left, left], np.r_[right, right], **lines)
     ax.hlines(median, left, right, **lines | {"linewidth": 2})
@@ -111,6 +112,5 @@ def _boxes(ax: Axes, values: np.ndarray, places: np.ndarray, width: float, color
 def _name_places(ax: Axes, names: list[str]) -> None:
     longest = max(len(line) for name in names for line in name.splitlines() or [""])
     room = width_in_inches(ax) / len(names)
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if longest * 0.085 > room else {}
-    ax.set_xticks(range(len(names)), names, **slant)
+    ax.set_xticks(range(len(names)), names, **(_SLANT if longest * 0.085 > room else {}))
     ax.set_xlim(-0.55, len(names) - 0.45)

@@ -63,9 +63,8 @@ def regional(
     axes["association"].set_xlabel(f"{short(title, 44)}{', on ' * bool(title)}{chrom}")
     if span is not None:
         axes["association"].axvspan(span[0], span[1] + 1, color="#000000", alpha=0.07, linewidth=0, zorder=0)
-    tracks = [_given(genes, chrom) if genes is not None else _genes(cpgs)]
-    tracks.append(_given(islands, chrom) if islands is not None else _islands(cpgs))
-    _tracks(axes["tracks"], *tracks, positions)
+    gene_spans = _genes(cpgs) if genes is None else _given(genes, chrom)
+    _tracks(axes["tracks"], gene_spans, _islands(cpgs) if islands is None else _given(islands, chrom), positions)
     _triangle(axes["correlation"], correlation, cpgs.index)
     return axes
 

@@ -40,7 +40,12 @@ def embedding(
     """
     ax = axes_or_new(ax, (5.4, 4))
     x, y = points.iloc[:, :2].to_numpy().T
-    dots = {"s": float(np.interp(len(x), [20, 1000], [44, 10])), "linewidth": 0, "alpha": 0.85, "ax": ax}
+    dots: dict[str, Any] = {
+        "s": float(np.interp(len(x), [20, 1000], [44, 10])),
+        "linewidth": 0,
+        "alpha": 0.85,
+        "ax": ax,
+    }
     values = pd.Series(np.zeros(len(x), dtype=int)) if color is None else by_sample(color, points.index)
     title = "" if values.name is None else short(values.name)
     if is_measurement(values):

@@ -108,5 +108,4 @@ def _label_bar(ax: Axes, labels: np.ndarray, colors: dict[Any, str]) -> None:
     bar.imshow([[to_rgb(colors.get(label, "#ffffff")) for label in labels]], aspect="auto", interpolation="nearest")
     bar.set_axis_off()
     handles = [Patch(color=color, label=short(name, 24)) for name, color in colors.items()]
-    options = {"loc": "lower left", "bbox_to_anchor": (0, 1.2), "ncols": 3, "fontsize": "small"}
-    ax.legend(handles=handles, **options)
+    ax.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1.2), ncols=3, fontsize="small")

@@ -103,7 +103,8 @@ def _notes_on_lost(lost: pd.DataFrame, n_shared: int) -> list[str]:
 
 def _joined_obs(sheets: dict[str, pd.DataFrame]) -> tuple[pd.DataFrame, list[str]]:
     """One sheet from several. A column on which they disagree is kept once for each, so that none wins unseen."""
-    columns, disputed = {}, []
+    columns: dict[str, pd.Series] = {}
+    disputed = []
     for name in dict.fromkeys(name for sheet in sheets.values() for name in sheet):
         versions = {dataset: sheet[name] for dataset, sheet in sheets.items() if name in sheet}
         first, *others = versions.values()

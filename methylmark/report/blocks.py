@@ -15,7 +15,8 @@ import pandas as pd
 _SPELLINGS = {word.lower(): word for word in ("AUC", "PPV", "NPV", "FDR", "CpGs")}
 _NUMBER = re.compile(r"[-+<]?[\d.,]+(e[-+]\d+|%)?( \([-\d.,eto% ]+\))?|")
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
-_SVG = {"svg.fonttype": "none", "svg.hashsalt": "methylmark", "savefig.bbox": None}  # the salt makes reruns identical
+# The salt makes reruns identical.
+_SVG: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "methylmark", "savefig.bbox": None}
 
 
 @dataclass(frozen=True)

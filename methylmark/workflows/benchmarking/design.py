@@ -19,6 +19,8 @@ Count = Annotated[int, msgspec.Meta(ge=1, le=10_000)]
 Labels = Annotated[list[str | int], msgspec.Meta(min_length=1)]
 Names = Annotated[list[str], msgspec.Meta(min_length=1)]
 
+_ORIENTATIONS, _NORMALIZATIONS, _MASKS = CHOICES["orientation"], CHOICES["normalization"], (*MASKS, "all", "none")
+
 
 class Dataset(msgspec.Struct, kw_only=True):
     """Files to read, or the names of other datasets to join."""
@@ -30,8 +32,8 @@ class Dataset(msgspec.Struct, kw_only=True):
     scale: Literal[schema.SCALES] | None = None  # type: ignore[valid-type]
     genome: str | None = None
     annotation: str | None = None  # a file, or an array's name
-    orientation: Literal[CHOICES["orientation"]] | None = None  # type: ignore[valid-type]
-    normalization: Literal[CHOICES["normalization"]] | None = None  # type: ignore[valid-type]
+    orientation: Literal[_ORIENTATIONS] | None = None  # type: ignore[valid-type]
+    normalization: Literal[_NORMALIZATIONS] | None = None  # type: ignore[valid-type]
     max_detection_p: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
     probe_map: Path | None = None
     replicates: str | None = None
@@ -69,7 +71,7 @@ class Design(msgspec.Struct, kw_only=True):
     leave_out: str | None = None
     covariates: list[str] = []
     quantile: bool | None = None
-    mask: list[Literal[(*MASKS, "all", "none")]] = msgspec.field(default_factory=lambda: ["all"])  # type: ignore[valid-type]
+    mask: list[Literal[_MASKS]] = msgspec.field(default_factory=lambda: ["all"])  # type: ignore[valid-type]
     simulated: bool = False
     selectors: Names = msgspec.field(default_factory=lambda: ["stepwise"])
     classifiers: Names = msgspec.field(default_factory=lambda: ["forest"])
