@@ -106,7 +106,10 @@ class TableFile:
             yield
         except (pl.exceptions.PolarsError, OSError) as error:
             cause = str(error).strip().splitlines()[0][:200]
-            raise InputError(f"{self.path} cannot be read as a CSV or Parquet table: {cause}") from error
+            raise InputError(
+                f"{self.path} cannot be read as a table ({cause}). Export it again, as Parquet or as UTF-8 CSV with "
+                "quotes around each cell that holds a separator or a quote."
+            ) from error
 
 
 def _parts(path: Path) -> list[Path]:

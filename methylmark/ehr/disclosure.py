@@ -12,7 +12,7 @@ _ROUNDED_TO = 10
 def is_small(min_count: int, *counts: ArrayLike) -> np.ndarray:
     """Where any of some counts is from 1 to just under `min_count`."""
     stacked = np.round(np.array(np.broadcast_arrays(*counts), dtype=float))
-    return ((stacked > 0) & (stacked < min_count)).any(axis=0)
+    return np.asarray(((stacked > 0) & (stacked < min_count)).any(axis=0))
 
 
 def hidden_parts(min_count: int, *counts: ArrayLike, already: np.ndarray | bool = False) -> np.ndarray:

@@ -103,11 +103,9 @@ def binarise(values: np.ndarray, is_male: np.ndarray, known: Range) -> np.ndarra
         edges = np.array([*sorted(known.buckets.values()), np.inf])
         return (values[:, None] >= edges[:-1]) & (values[:, None] < edges[1:])
     low, high = _first(known.low, -np.inf), _first(known.high, np.inf)
-    low, high = (
-        np.where(is_male, _first(known.low_male, low), low),
-        np.where(is_male, _first(known.high_male, high), high),
-    )
-    return ((values < low) | (values > high))[:, None]
+    below = values < np.where(is_male, _first(known.low_male, low), low)
+    above = values > np.where(is_male, _first(known.high_male, high), high)
+    return (below | above)[:, None]
 
 
 def _first(value: float | None, otherwise: float) -> float:

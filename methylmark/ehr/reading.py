@@ -161,7 +161,7 @@ class _Reader:
     def _kept(self, table: _Table, events: Events, faults: dict[str, np.ndarray], other_tests: int = 0) -> Events:
         dropped, counts = np.zeros(len(events), dtype=bool), {"other_test": other_tests}
         for cause, rows in faults.items():
-            counts[cause] = np.count_nonzero(rows & ~dropped)
+            counts[cause] = int(np.count_nonzero(rows & ~dropped))
             dropped |= rows
         kept = events.take(~dropped) if dropped.any() else events
         self._count(table, counts | {"rows": len(events) + other_tests, "used": len(kept)})

@@ -33,7 +33,7 @@ def manhattan(phewas: pd.DataFrame, *, threshold: float | None = None, ax: Axes 
     y, significant = -np.log10(table["p"].clip(lower=1e-300).to_numpy()), table["significant"].to_numpy(dtype=bool)
     colors = np.where(significant, CASE_COLOR, np.where(place % 2, PALETTE[5], CONTROL_COLOR)).tolist()
     ax.scatter(x, y, c=colors or None, s=np.where(significant, 24, 7), linewidths=0, rasterized=len(x) > 5000)
-    top, named = max(y.max(initial=0), -np.log10(threshold or 0.1)), []
+    top, named = max(y.max(initial=0), -np.log10(threshold or 0.1)), list[int]()
     for i in np.flatnonzero(significant)[np.argsort(-y[significant])][:_NAMED]:
         if all(abs(x[i] - x[j]) > 0.08 * len(names) or abs(y[i] - y[j]) > 0.05 * top for j in named):
             side = -1 if x[i] > 0.85 * len(names) - 1 else 1
@@ -78,6 +78,7 @@ def ppv_by_percentile(screening: pd.DataFrame, *, ax: Axes | None = None) -> Axe
     ):
         ax.axhline(ppv * _PER, linestyle=dashes, color=color, label=str(name).capitalize())
     ticks = screening["percent"].dropna()
+    ax.set_xlim(ticks.min() / 1.4, ticks.max() * 1.4)  # every point may be hidden
     ax.set(xscale="log", xlabel="Share of patients screened", ylabel="Cases per 100,000 screened", ylim=(0, None))
     ax.set_xticks(ticks, [f"{percent:g}%" for percent in ticks])
     ax.xaxis.set_minor_formatter(NullFormatter())

@@ -208,7 +208,7 @@ def _diagnoses(
     # A code's frequency falls as 1 / rank. Every tenth code is one of old age.
     rank = (3 * (n_codes / 3 + 1) ** rng.random(len(visit), dtype=np.float32) - 3).astype(np.int32).clip(0, n_codes - 1)
     of_age = rng.random(len(visit), dtype=np.float32) < ((year - people.birth[patient] - 40) / 120)[visit]
-    parts = [(visit, np.where(of_age, rank // 10 * 10, rank))]
+    parts: list[tuple[np.ndarray, np.ndarray | int]] = [(visit, np.where(of_age, rank // 10 * 10, rank))]
     for i, has in enumerate(people.conditions.T):
         possible = np.flatnonzero(has[patient])
         parts.append((possible[rng.random(len(possible)) < 0.5], n_codes + i))
@@ -238,8 +238,8 @@ def _labs(people: _People, patient: np.ndarray, year: np.ndarray, rng: np.random
             value *= np.where(diabetic[who], 1.4, 1)
         if name == "CA19-9":
             value *= np.where(when > people.onset[who] - _LATE_YEARS, 20, 1)
-        labels = {"test": pl.lit(name, pl.Enum(list(LABS))), "value": pl.Series(value.round(1)), "unit": pl.lit(unit)}
-        tables.append(_events(who, when).with_columns(**labels))
+        test = pl.lit(name, pl.Enum(list(LABS)))
+        tables.append(_events(who, when).with_columns(test=test, value=pl.Series(value.round(1)), unit=pl.lit(unit)))
     return pl.concat(tables)
 
 

@@ -170,6 +170,14 @@ def test_a_hidden_part_cannot_be_had_by_subtraction():
     ]
 
 
+def test_the_report_is_drawn_when_nearly_all_is_hidden(study_file):
+    path = study_file.with_name("strict.toml")
+    path.write_text(study_file.read_text() + "[model]\ndemographics = false\n[report]\nmin_count = 220\n")
+    result = mm.ehr_study(path, n_jobs=1)
+    assert result.tables()["screening.tsv"].dropna(subset="percent")["ppv"].isna().all()
+    assert "too few cases to show" in result.report().html()
+
+
 def test_descriptions_stay_text(result):
     nasty = "<script>alert(1)</script> $x^$"
     page = replace(result, phewas=result.phewas.assign(description=nasty), labels={"E11.9": nasty}).report().html()

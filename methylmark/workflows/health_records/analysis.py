@@ -73,14 +73,14 @@ def analyse(records: Records, study: EhrStudy, *, random_state: int = 0, n_jobs:
     names = [*(features.DEMOGRAPHICS if study.model.demographics or not chosen else ()), *chosen]
     known = list(dict.fromkeys([*features.DEMOGRAPHICS, *chosen]))
     development, validation = (_patients(records, s, known, study) for s in (cohorts.development, cohorts.validation))
-    options = {"weights": _case_weights(cohorts, study), "random_state": random_state, "n_jobs": n_jobs}
+    weights, options = _case_weights(cohorts, study), {"random_state": random_state, "n_jobs": n_jobs}
 
     def fit(names: list[str], rows: tuple[np.ndarray, np.ndarray] | None = None) -> RiskModel:
         sides = [
             side.take(np.ones(len(side.sample), dtype=bool) if rows is None else rows[i], np.isin(known, names))
             for i, side in enumerate((development, validation))
         ]
-        return fit_risk_model(records, sides[0], sides[1], names, study, **options)
+        return fit_risk_model(records, sides[0], sides[1], names, study, weights=weights, **options)
 
     model, clear = fit(names), (cohorts.development_clear, cohorts.validation_clear)
     second = None
@@ -118,7 +118,7 @@ def analyse(records: Records, study: EhrStudy, *, random_state: int = 0, n_jobs:
         labels={name: features.label(name, records) for name in known},
         model=model,
         second_model=second,
-        second_panel=second and second.freeze(records, origin, name="ehr, no pancreatic history", clear_only=True),
+        second_panel=second.freeze(records, origin, name="ehr, model 2", clear_only=True) if second else None,
         baseline=fit(list(features.DEMOGRAPHICS)) if chosen else model,
         label_flips=model.label_flips(random_state),
     )

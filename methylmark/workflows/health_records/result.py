@@ -154,8 +154,9 @@ class RecordsStudy(Study):
 
     def _enrichment(self) -> str:
         found = self._models[FIRST].screening["enrichment"]
-        times = {top(p): "hidden" if pd.isna(found[top(p)]) else f"{found[top(p)]:.1f}x" for p in HEADLINE_PERCENTS}
-        return "Cases are enriched " + " and ".join(f"{times[name]} in the {name}" for name in times) + "."
+        known = found[[top(percent) for percent in HEADLINE_PERCENTS]].dropna()
+        times = " and ".join(f"{ratio:.1f}x in the {name}" for name, ratio in known.items())
+        return f"Cases are enriched {times}." if times else "The top percentiles hold too few cases to show."
 
     def _overview(self) -> list[Block]:
         low, high = self.auc_ci
@@ -201,7 +202,7 @@ class RecordsStudy(Study):
                 "Odds ratios adjusted for each other, in development patients; age's is "
                 "for a year. These patients also chose the features, so the ratios lean away from 1.",
             ),
-            Table(shown.subgroups, "The later cohort by sex and age, at the one threshold."),
+            Table(shown.subgroups, "The later cohort by sex and age, at the one threshold. Empty cells are hidden."),
         ]
 
     def _flip_blocks(self) -> list[Block]:
