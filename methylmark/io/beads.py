@@ -22,7 +22,12 @@ class Manifest:
 
     data_frame: pd.DataFrame
     control_data_frame: pd.DataFrame
-    array_type: SimpleNamespace  # mepylome keys its caches by this one's ``value``
+    cache_key: str
+
+    @property
+    def array_type(self) -> SimpleNamespace:
+        """mepylome 0.9.6 keys its caches by this one's ``value``."""
+        return SimpleNamespace(value=self.cache_key)
 
     @classmethod
     def of(cls, cells: ManifestCells, addresses: np.ndarray) -> "Manifest":
@@ -49,7 +54,7 @@ class Manifest:
             {"Address_ID": controls["address"].to_numpy(), "Control_Type": controls["type"].to_numpy()}
         )
         table = pd.DataFrame({column.name: column.to_numpy() for column in read})
-        return cls(table, control_table, SimpleNamespace(value=digest.hexdigest()))
+        return cls(table, control_table, digest.hexdigest())
 
     def probe_info(self, probe_type: int) -> pd.DataFrame:
         return self.data_frame[self.data_frame["Probe_Type"] == probe_type]

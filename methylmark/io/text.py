@@ -53,7 +53,7 @@ def open_bytes(path: PathLike) -> Iterator[BinaryIO]:
     try:
         with _decompressed(Path(path)) as stream:
             yield stream
-    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, lzma.LZMAError, *_gzip_errors()) as error:
+    except _damage() as error:
         raise InputError(f"{path} is cut off or damaged ({error}). Copy or download it again.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel: 'CSV UTF-8').") from error
@@ -227,6 +227,7 @@ def _require_bgzf_end(path: Path) -> None:
                 raise EOFError("its bgzip end marker is missing")
 
 
-def _gzip_errors() -> list[type[Exception]]:
+def _damage() -> tuple[type[Exception], ...]:
     """xopen takes the fastest zlib that is installed, and each has an error of its own."""
-    return [sys.modules[name].error for name in ("isal.isal_zlib", "zlib_ng.zlib_ng") if name in sys.modules]
+    faster = [sys.modules[name].error for name in ("isal.isal_zlib", "zlib_ng.zlib_ng") if name in sys.modules]
+    return (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, lzma.LZMAError, *faster)

@@ -69,7 +69,7 @@ def _convert(values: np.ndarray, scale: str, whole: np.ndarray) -> np.ndarray:
         return values / 100
     if scale == "linear":
         return soft_log2(values, noise_scale(whole))
-    return log_cpm(values, np.nansum(whole, axis=1, dtype=np.float64)).astype(np.float32)
+    return log_cpm(values, np.asarray(np.nansum(whole, axis=1, dtype=np.float64))).astype(np.float32)
 
 
 def _dense(matrix: np.ndarray) -> np.ndarray:

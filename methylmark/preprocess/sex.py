@@ -44,7 +44,7 @@ def stated_sex(obs: pd.DataFrame) -> pd.Series:
 
 
 def _depth(data: AnnData, columns: np.ndarray) -> np.ndarray:
-    return sum(data.layers[name][:, columns].mean(axis=1) for name in (schema.METHYLATED, schema.UNMETHYLATED))
+    return (data.layers[schema.METHYLATED][:, columns] + data.layers[schema.UNMETHYLATED][:, columns]).mean(axis=1)
 
 
 def _unmethylated_share(betas: np.ndarray) -> np.ndarray:

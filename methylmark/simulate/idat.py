@@ -32,8 +32,8 @@ def write_idats(betas: pd.DataFrame, folder: PathLike, *, random_state: int = 0)
         for colour, bases in enumerate((["NORM_C", "NORM_G"], ["NORM_A", "NORM_T"])):
             light[colour, controls[np.isin(_CONTROLS, bases)]] = _BRIGHTNESS
         light += rng.normal(_BACKGROUND, _BACKGROUND / 6, light.shape)
-        for colour, means in (("Grn", light[0]), ("Red", light[1] * _RED_GAIN)):
-            _write_idat(means, Path(folder, f"{sample}_{colour}.idat"))
+        for name, means in (("Grn", light[0]), ("Red", light[1] * _RED_GAIN)):
+            _write_idat(means, Path(folder, f"{sample}_{name}.idat"))
     cpgs = pd.Series(rng.integers(1, 4, n_probes))
     probes = {
         "IlmnID": betas.columns,

@@ -71,6 +71,19 @@ def test_gzipped_cut_and_unpaired_files(manifest, cli):
     assert "cut_Red.idat is missing" in cli(*command, status=1).output
 
 
+def test_discover_and_apply_take_idats(cli):
+    tissue = mm.simulate.tissue_cohort(8, 8, 0, n_features=300, n_regions=2, penetrance=1, purity=(0.7, 0.9))
+    known = ["--annotation", mm.simulate.write_idats(tissue.to_df(), "idats")]
+    mm.io.write_table(tissue.obs, "samples.tsv")
+    contrast = ["--label", "diagnosis", "--case", "PDAC", "--control", "CP", "--trees", 30, "--repeats", 2]
+    cli("discover", "idats", *known, "--normalization", "noob", "--samples", "samples.tsv", *contrast, "--out", "found")
+    cli("apply", "found/panel.json", "idats", *known, "--out", "scores.tsv")
+    scores = pd.read_csv("scores.tsv", sep="\t", index_col=0)
+    assert list(scores["call"] == "case") == list(tissue.obs["diagnosis"] == "PDAC")
+    noob = mm.io.read("idats", annotation=known[1], normalization="noob")
+    assert_allclose(scores["score"], mm.load_panel("found/panel.json").predict(noob)["score"], atol=1e-4)
+
+
 def means_of(path):
     """An IDAT's mean intensity by bead, from the format's own index."""
     raw = path.read_bytes()

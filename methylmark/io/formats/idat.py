@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -48,9 +48,7 @@ def read_together(sources: list[Source], reading: Reading) -> AnnData:
     greens = list(dict.fromkeys(_green_file(source.path) for source in sources))
     by_beads: dict[int, dict[str, Path]] = {}
     for sample, green in zip(ids_of_files(greens, reading.samples), greens, strict=True):
-        with _parsing(green):
-            beads = mepylome.IdatParser(str(green), array_type_only=True).n_snps_read
-        by_beads.setdefault(beads, {})[sample] = green
+        by_beads.setdefault(len(_addresses(mepylome, green)), {})[sample] = green
     parts = [_read_arrays(mepylome, files, reading) for files in by_beads.values()]
     return stack(parts, [next(iter(files.values())) for files in by_beads.values()])
 
@@ -77,14 +75,24 @@ def _parsing(green: Path) -> Iterator[None]:
         ) from error
 
 
+def _is_old(mepylome: ModuleType) -> bool:
+    """Python 3.11 needs mepylome 0.9.6, whose names differ from those of later releases."""
+    return not hasattr(mepylome.RawData, "green_df")
+
+
+def _addresses(mepylome: ModuleType, green: Path) -> np.ndarray:
+    only_means = {"intensity_only": True} if _is_old(mepylome) else {"mode": "intensity"}
+    with _parsing(green):
+        return mepylome.IdatParser(str(green), **only_means).illumina_ids
+
+
 def _read_arrays(mepylome: ModuleType, files: dict[str, Path], reading: Reading) -> AnnData:
     from methylmark.io.beads import Manifest
     from methylmark.io.manifests import read_manifest
     from methylmark.io.numeric import MAX_VALUES
 
     greens = list(files.values())
-    with _parsing(greens[0]):
-        addresses = mepylome.IdatParser(str(greens[0]), intensity_only=True).illumina_ids
+    addresses, is_old = _addresses(mepylome, greens[0]), _is_old(mepylome)
     manifest = Manifest.of(read_manifest(_manifest_path(reading, len(addresses), greens[0])), addresses)
     method, note = _normalization(manifest, reading.normalization)
     shape = (len(files), len(manifest.data_frame))
@@ -95,12 +103,14 @@ def _read_arrays(mepylome: ModuleType, files: dict[str, Path], reading: Reading)
     def fill(row: int) -> None:
         with _parsing(greens[row]):
             raw = mepylome.RawData(greens[row], manifest=manifest)
-        if not np.array_equal(raw.ids, addresses):
+        if not np.array_equal(raw.ids if is_old else raw.bead_addresses, addresses):
             raise InputError(f"{greens[row]} and its Red file are not both of the same array as {greens[0]}.")
+        colours = [np.ravel(means) for means in (raw.grn if is_old else raw.green, raw.red)]
         with np.errstate(invalid="ignore", divide="ignore"):
-            layers[2][row] = _detection(raw, manifest)
+            layers[2][row] = _detection(np.array(colours, np.float32), addresses, manifest)
             signals = mepylome.MethylData(raw, prep=method, seed=reading.random_state)
-            layers[0][row], layers[1][row] = signals.methyl[0], signals.unmethyl[0]
+            both = (signals.methyl, signals.unmethyl) if is_old else (signals.methylated, signals.unmethylated)
+            layers[0][row], layers[1][row] = both
             betas[row] = layers[0][row] / (layers[0][row] + layers[1][row])
 
     fill(0)  # mepylome indexes the manifest on its first call
@@ -145,12 +155,11 @@ def _normalization(manifest: Manifest, wanted: str | None) -> tuple[str, str]:
     )
 
 
-def _detection(raw: Any, manifest: Manifest) -> np.ndarray:
+def _detection(signals: np.ndarray, addresses: np.ndarray, manifest: Manifest) -> np.ndarray:
     """Against the negative controls, or without them against type I beads in the colour that they do not take."""
     from methylmark.io.beads import BOTH, GREEN, RED
 
-    signals = np.stack([raw.grn.to_numpy()[:, 0], raw.red.to_numpy()[:, 0]]).astype(np.float32)
-    beads, probes = pd.Index(raw.ids), manifest.data_frame
+    beads, probes = pd.Index(addresses), manifest.data_frame
     first, second = (beads.get_indexer(probes[f"Address{bead}_ID"]) for bead in "AB")
     channel = probes["Color_Channel"].to_numpy()
     negatives = beads.get_indexer(manifest.control_address("NEGATIVE"))

@@ -13,7 +13,16 @@ from methylmark.schema import InputError, some_of
 
 VALUE, METHYLATED, UNMETHYLATED = "value", "methylated_signal", "unmethylated_signal"
 
-FEATURE_ID_NAMES = ("ID_REF", "TargetID", "IlmnID", "Composite Element REF", "Reporter REF", "probe_id", "probe", "cpg")
+FEATURE_ID_NAMES: tuple[str, ...] = (
+    "ID_REF",
+    "TargetID",
+    "IlmnID",
+    "Composite Element REF",
+    "Reporter REF",
+    "probe_id",
+    "probe",
+    "cpg",
+)
 FEATURE_ID_NAMES += ("feature", "feature_id", "gene_id", "gene", "miRNA_ID", "mirna", "symbol", "transcript_id")
 CHROM_NAMES = ("chr", "chrom", "chromosome", "seqnames")
 POSITION_NAMES = ("pos", "position", "MAPINFO", "base")

@@ -43,7 +43,8 @@ def detect(source: Source) -> CytosineLayout | None:
 
 def _detect(source: Source) -> CytosineLayout | None:
     lines = [line[:2000] for line in source.lines]
-    if len(re.split(r"[\t;, ]+", lines[-1] if lines else "")) > _MAX_CELLS and len(lines) > 5:
+    widths = [len(re.split(r"[\t;, ]+", line)) for line in lines[-5:] if re.search(r"\d", line)]
+    if len(lines) > 5 and widths and not 4 <= max(widths) <= _MAX_CELLS:
         return None
     track = " ".join(line for line in lines[:5] if line.lstrip('"').lower().startswith("track")).lower()
     for separator in "\t;, ":
