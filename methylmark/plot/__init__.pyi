@@ -28,7 +28,6 @@ from .odds import odds_ratios as odds_ratios
 from .records import code_prevalence as code_prevalence
 from .records import manhattan as manhattan
 from .records import ppv_by_percentile as ppv_by_percentile
-from .region_profile import region_profile as region_profile
 from .selection import selection_frequency as selection_frequency
 from .selection import volcano as volcano
 from .survival import survival_curves as survival_curves
