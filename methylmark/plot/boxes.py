@@ -79,7 +79,7 @@ def score_boxes(
         _boxes(ax, scores[labels == name].to_numpy()[:, None], np.array([place]), 0.6, color)
     if threshold is not None:
         ax.axhline(threshold, linestyle="--", color=GUIDE_COLOR, label="Threshold")
-    letters = max(int(width_in_inches(ax) / len(order) / 0.085), 10)
+    letters = max(int(width_in_inches(ax) / len(order) / 0.11), 10)
     _name_places(
         ax, [f"{wrapped(short(name, 2 * letters), letters)}\nn = {scores[labels == name].count():,}" for name in order]
     )
@@ -100,7 +100,7 @@ def _boxes(ax: Axes, values: np.ndarray, places: np.ndarray, width: float, color
     lines: dict[str, Any] = {"colors": "#333333", "linewidth": 0.8, "zorder": 3}
     ax.vlines(np.r_[places, places, left, right], np.r_[bottom, high, low, low], np.r_[low, top, high, high], **lines)
     ax.hlines(np.r_[low, high], np.r_[left, left], np.r_[right, right], **lines)
-    ax.hlines(median, left, right, **lines | {"linewidth": 2})
+    ax.hlines(median, left, right, colors=lines["colors"], linewidth=2, zorder=3)
     rng = np.random.default_rng(0)
     shown = rng.permutation(values)[:_MOST_DOTS]
     x = places + rng.uniform(-0.4, 0.4, shown.shape) * width

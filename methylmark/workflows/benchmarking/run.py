@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from methylmark.io.atomic import PathLike
 from methylmark.io.dispatch import read
 from methylmark.io.samples import join_samples
 from methylmark.panel.provenance import describe_origin
-from methylmark.parallel import progress, thread_map
+from methylmark.parallel import progress, thread_map, worker_count
 from methylmark.preprocess.embedding import MAX_EMBEDDED, embed
 from methylmark.preprocess.joining import LOST, join_modalities, share_samples
 from methylmark.schema import InputError
@@ -63,21 +64,22 @@ def benchmark(
     """
     design, given = read_design(study, keys)
     methods = list_methods(design, given)
-    with connect(scheduler, n_jobs) as workers:
+    with connect(scheduler, n_jobs) as workers, ThreadPoolExecutor(1) as aside:
         sources = share_samples(_read_sources(design, given, n_jobs))
         _check_inputs(design, sources, methods)
+        described = aside.submit(lambda: (_provenance(design, study, sources, methods), _embedded(sources)))
+        if worker_count(n_jobs) == 1:
+            described.result()
         run = _Run(design, methods, workers, Cache(None if out is None else Path(out, CACHE_FOLDER)))
-        entries, points = [], {}
+        entries = []
         for name, dataset in design.datasets.items():
-            data = join_modalities({part: sources[part] for part in dataset.join or [name]})
-            entries += run.evaluate(name, data)
-            if not dataset.join and data.n_obs <= MAX_EMBEDDED:
-                points[name] = embed(data)
+            entries += run.evaluate(name, join_modalities({part: sources[part] for part in dataset.join or [name]}))
+    provenance, points = described.result()
     sheet = next(iter(sources.values())).obs
     result = Benchmark(
         title=design.title,
         entries=entries,
-        provenance=_provenance(design, study, sources, methods),
+        provenance=provenance,
         lost_samples=next(iter(sources.values())).uns.get(LOST),
         notes=list(dict.fromkeys(note for data in sources.values() for note in data.uns.get(schema.NOTES, []))),
         label=schema.find_name(design.label, sheet.columns, what="sample sheet column"),
@@ -191,6 +193,10 @@ def _method_key(method: Method) -> str:
     rebalancer = method.rebalancing != "none" and metadata.version("imbalanced-learn")
     selector = method.selector if method.selector in SELECTORS else "filter"
     return fingerprint(selector, method.top_k, settings, rebalancer, model is not None and estimator_fingerprint(model))
+
+
+def _embedded(sources: dict[str, AnnData]) -> dict[str, pd.DataFrame]:
+    return {name: embed(data) for name, data in sources.items() if data.n_obs <= MAX_EMBEDDED}
 
 
 def _provenance(design: Design, study: Any, sources: dict[str, AnnData], methods: list[Method]) -> dict[str, Any]:
