@@ -9,13 +9,15 @@ from scipy.special import expit
 from methylmark.plot.style import CASE_COLOR, CONTROL_COLOR, axes_or_new, short, styled
 from methylmark.stats.nomogram import RISKS, Nomogram, round_ticks
 
-WIDTH = 9.0  # inches
+_RULE_WIDTH, _NAME_CHARACTER, _LONGEST_NAME = 7.8, 0.075, 44  # inches, inches, characters
 _CHARACTER = 1.05  # about the width of a tick label's character, in points of the scale
 _READ_FIRST = (0.5, 0.05, 0.95, 0.01, 0.99, 0.2, 0.8)
 
 
 def nomogram_size(model: Nomogram) -> tuple[float, float]:
-    return WIDTH, 0.58 * (len(model.axes) + 3.6)
+    """Inches. Long names widen the figure, since narrower rules would crowd their labels."""
+    longest = min(max(16, *(len(axis.name) for axis in model.axes)), _LONGEST_NAME)
+    return _RULE_WIDTH + _NAME_CHARACTER * longest, 0.58 * (len(model.axes) + 3.6)
 
 
 @styled
@@ -23,7 +25,7 @@ def nomogram(model: Nomogram, *, outcome: str = "Risk", ax: Axes | None = None) 
     """Read each predictor's points off the top rule, add them, and read the risk under their total."""
     ax = axes_or_new(ax, nomogram_size(model))
     tens = np.arange(0, 101, 10.0)
-    names = ["Points", *(short(axis.name, 44) for axis in model.axes), "Total points", short(outcome, 44)]
+    names = ["Points", *(short(axis.name, _LONGEST_NAME) for axis in model.axes), "Total points", short(outcome, 24)]
     _rule(ax, 0, tens, _numbers(tens), "black")
     for row, axis in enumerate(model.axes, start=1):
         ticks = np.r_[0, len(axis.ticks) - 1, 1 : len(axis.ticks) - 1]  # the ends get their labels first
