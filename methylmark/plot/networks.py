@@ -1,5 +1,7 @@
 """Figures of the genome and epigenome networks: their calls, and what those rest on."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -38,7 +40,7 @@ def rates_by_group(table: pd.DataFrame, *, x: str, y: str, hue: str = "model", a
         rows, at, color = table[shades == number], places[shades == number], line_style(number)["color"]
         ax.vlines(at, rows[f"{y}_low"], rows[f"{y}_high"], color, linewidth=1.2)
         ax.plot(at, rows[y], MARKERS[number % len(MARKERS)], color=color, markersize=5, label=short(name))
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if len(groups) > 5 else {}
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if len(groups) > 5 else {}
     ax.set_xticks(range(len(groups)), [short(group, 20) for group in groups], **slant)
     ax.set(ylabel=y.capitalize(), ylim=(-0.02, 1.02), xlim=(-0.5, len(groups) - 0.5))
     legend(ax, None)

@@ -14,8 +14,8 @@ VARIANT_TYPES = [
 ]
 
 _CHANGE = np.zeros((4, 4), dtype=int)
-for _number, (_ref, _, _alt) in enumerate(SUBSTITUTIONS):
-    _CHANGE[BASES.index(_ref), BASES.index(_alt)] = _number
+for _number, _change in enumerate(SUBSTITUTIONS):
+    _CHANGE[BASES.index(_change[0]), BASES.index(_change[2])] = _number
 
 
 def trinucleotide_counts(contexts: np.ndarray, alt: np.ndarray) -> np.ndarray:

@@ -33,7 +33,7 @@ def vcf_calls(path: PathLike, reference: PathLike, rule: Rule) -> Iterator[list[
             own = changes.filter(pl.col("chrom") == chrom, pl.col("position") < MAX_POSITION)
             contexts = contexts_at(genome, chrom, own["position"].to_numpy())
             agrees = contexts[:, 1] == codes_of(own["ref"])
-            wrong, total = wrong + np.count_nonzero(~agrees), total + len(own)
+            wrong, total = wrong + int(np.count_nonzero(~agrees)), total + len(own)
             yield [_calls(chrom, own.filter(pl.Series(agrees)), contexts[agrees])]
     if len(changes) and not total:
         raise mismatch(path, "it has none of the variants' chromosomes")

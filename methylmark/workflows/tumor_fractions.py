@@ -35,7 +35,8 @@ class TumorFractions:
     @property
     def table(self) -> pd.DataFrame:
         """A row per sample: ``tumor_fraction``, ``ploidy`` and more. A file that failed has only a ``reason``."""
-        rows = {name: fit.summary() for name, fit in self.fits.items()} | {name: {} for name in self.failed}
+        rows = {name: fit.summary() for name, fit in self.fits.items()}
+        rows |= {name: {} for name in self.failed}
         table = pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), name="sample")).round(4)
         return table.astype({"reads": "Int64"}).assign(reason=[self.failed.get(name, "") for name in rows])
 

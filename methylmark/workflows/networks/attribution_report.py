@@ -22,7 +22,7 @@ class Attributions:
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """``by_feature`` and ``by_region`` for the dense network, and ``by_length`` and ``by_distance`` for the CNN."""
-        tables = {}
+        tables: dict[str, pd.DataFrame] = {}
         for found in self.networks.values():
             if found.images:
                 tables |= {"by_length": found.by_length(), "by_distance": found.by_distance()}

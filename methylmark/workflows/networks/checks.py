@@ -69,7 +69,7 @@ def transfer(
     if untrained := [name for name in members if name not in large]:
         limits = f"{FEWEST_PATIENTS} cases and as many controls, and {MAX_COHORTS} cohorts at most are used"
         add_note(data, f"Transfer was not trained on {some_of(untrained)}: a cohort needs {limits}.")
-    jobs = {}
+    jobs: dict[tuple[str, str], Job] = {}
     for cohort in large:
         unseen = np.flatnonzero(~np.isin(task.patients, task.patients[members[cohort]]))
         own = replace(task, splits=[(members[cohort], unseen)])

@@ -9,6 +9,7 @@ from anndata import AnnData
 
 from methylmark.io.atomic import PathLike
 from methylmark.panel.provenance import describe_origin, fingerprints
+from methylmark.schema import InputError
 from methylmark.workflows.networks.findings import Plan
 from methylmark.workflows.networks.fitting import Effort
 from methylmark.workflows.networks.inputs import network_inputs
@@ -40,6 +41,8 @@ def make_plan(
     preset, effort
         ``laptop`` or ``published``, and any fields of `Effort` to change in it.
     """
+    if "folders" in effort:
+        raise InputError(f"The networks take .h5ad files or tables, and {effort['folders'][0]} is a folder.")
     settings, inputs = Effort.of(preset, effort), network_inputs(data, listed(networks), families)
     regions = None if density_regions is None else read_density_regions(density_regions, inputs)
     return Plan(data, inputs, settings, regions, baselines, ablations)

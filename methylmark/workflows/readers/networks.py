@@ -56,9 +56,9 @@ def read(path: Path, panel: Panel, options: ReadOptions) -> AnnData:
 
 
 def _variants(path: Path, settings: str, reference: PathLike, options: ReadOptions) -> AnnData:
-    lists = tuple(options.known_sites)
+    lists = tuple(map(Path, options.known_sites))
     with _LOADING:
-        filters, bins = _restored(settings, reference, lists, tuple(map(file_stamp, (reference, *lists))))
+        filters, bins = _restored(settings, Path(reference), lists, tuple(map(file_stamp, (reference, *lists))))
     counts = count_variants(path, reference, filters, bins, n_jobs=options.n_jobs)
     data = assemble(list(sample_paths(path, options.samples)), [counts], bins)
     data.obs[CALLING], data.obs[SOURCE] = settings_digest(settings), source_of(path)

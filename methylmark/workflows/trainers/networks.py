@@ -78,7 +78,7 @@ def train(
     found = Findings.of(plan, detecting, measure, groups=shown_as, target=np.ones_like(members.y))
     models = {name: detecting.detection(scores, specificity) for name, scores in found.scores.items()}
     evaluation = next(iter(models.values()))
-    located = locating and Origin.of(plan, locating, _detected(evaluation))
+    located = Origin.of(plan, locating, _detected(evaluation)) if locating else None
     transfer = pd.DataFrame()
     if cohorts is not None:
         transfer = checks.transfer(data, as_text(cohorts), plan.inputs, detecting, plan.effort, measure)
