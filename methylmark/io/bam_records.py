@@ -25,7 +25,7 @@ CHROM, POS, NAME_LENGTH, MAPQ, N_CIGAR, FLAG, N_BASES, MATE_CHROM, MATE_POS, TLE
 MAX_RECORD_BYTES = 1 << 26
 
 _BLOCK_START, _BLOCK_HEADER = b"\x1f\x8b\x08\x04", 18
-_BATCH_BYTES = 1 << 22  # inflated; a few of these stay in the processor's cache
+_BATCH_BYTES = 1 << 21  # inflated; a few of these stay in the processor's cache
 _MAX_THREADS = 8  # one thread walks the records, and cannot keep up with more
 _TO_BAM = "import sys, pysam; pysam.view('-u', '--no-PG', *sys.argv[1:], catch_stdout=False)"
 

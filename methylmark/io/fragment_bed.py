@@ -13,7 +13,7 @@ from methylmark.schema import InputError
 _POSITION = r' *"?-?\d+(?:\.\d+)?(?:[eE]\+?\d+)?"? *'  # R writes 100000 as 1e+05
 _ROW = re.compile(rf' *"?[^#\s,;"][^\s,;"]*"? *?([\t,; ]){_POSITION}\1{_POSITION}(\1|\s*$)')
 _STRANDS = ("+", "-", ".")
-_PIECE, _FURTHEST = 1 << 23, 1 << 40
+_PIECE, _FURTHEST = 1 << 21, 1 << 40
 
 
 class BedChunk(NamedTuple):

@@ -76,7 +76,7 @@ def test_the_published_formula(study):
 
 
 def test_a_family_finds_its_features_and_skips_those_seldom_measured(make_table):
-    X = make_table(SHEET, a=2.5 * Y).X
+    X = make_table(SHEET, a=2.5 * Y).X.copy()
     X[:7, 0] = np.nan
     assert {1, 2} <= set(FamilyModel().fit(X, Y).columns_) <= set(range(1, 12))
 

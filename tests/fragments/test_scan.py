@@ -79,6 +79,21 @@ def test_gc_correction_is_lowess():
     np.testing.assert_allclose(gc_corrected(counts, gc), expected, atol=0.3)
 
 
+def test_the_delfi_profile(toy):
+    length, bins = (
+        toy.fragments["end"] - toy.fragments["start"],
+        [toy.fragments["chrom"], middles(toy.fragments) // 10**5],
+    )
+    gc, corrected = toy.genome.gc.reshape(-1, 5).mean(axis=1), []
+    for limits in ((100, 150), (151, 220)):
+        counts = length.between(*limits).groupby(bins).sum().astype(float)
+        trend = lowess(counts, gc, frac=0.75, it=0, return_sorted=False)
+        corrected.append((counts - trend + counts.median()).groupby("chrom").sum())
+    short, long = corrected
+    np.testing.assert_allclose(values(toy.data, "delfi"), short / long, rtol=2e-3)
+    np.testing.assert_allclose(values(toy.data, "delfi_coverage"), (short + long) / (short + long).median(), rtol=2e-3)
+
+
 @pytest.mark.parametrize("form", ["cram", "sam", "unsorted", "bed", "finaledb", "bed6", "csv"])
 def test_every_form_gives_the_same_features(toy, tmp_path, form):
     table, path = toy.fragments, tmp_path / f"one.{form if form in ('cram', 'sam') else 'bam'}"
