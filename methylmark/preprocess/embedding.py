@@ -1,5 +1,7 @@
 """Samples as points in a plane, to see classes, batches and outliers."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -14,27 +16,37 @@ MAX_EMBEDDED = 20_000  # samples
 _UMAP_COMPONENTS, _UMAP_NEIGHBOURS = 50, 15
 
 
-def embed(data: AnnData, method: str = "pca", *, max_features: int = 10_000, random_state: int = 0) -> pd.DataFrame:
-    """Two coordinates per sample, from ``pca``, or from ``umap`` on the first 50 principal components.
+def embed(
+    data: AnnData,
+    method: str = "pca",
+    *,
+    samples: Iterable[str] | None = None,
+    max_features: int = 10_000,
+    random_state: int = 0,
+) -> pd.DataFrame:
+    """Two coordinates for each or some samples, from ``pca``, or from ``umap`` on the first 50 principal components.
 
     No label is used. Each modality gives up to `max_features` evenly spaced features, which keeps the distances
     between samples, and all modalities weigh the same. A missing value counts as the feature's mean.
     """
     method = find_name(method, ("pca", "umap"), what="embedding")
     fewest = 3 if method == "pca" else 4
-    if not fewest <= data.n_obs <= MAX_EMBEDDED:
-        raise InputError(f"{method.upper()} takes {fewest} to {MAX_EMBEDDED:,} samples, not {data.n_obs:,}.")
+    names = data.obs_names if samples is None else pd.Index(samples)
+    rows = slice(None) if samples is None else [data.obs_names.get_loc(name) for name in names]
+    if not fewest <= len(names) <= MAX_EMBEDDED:
+        raise InputError(f"{method.upper()} takes {fewest} to {MAX_EMBEDDED:,} samples, not {len(names):,}.")
     modalities = pd.factorize(data.var[schema.MODALITY])[0] if schema.MODALITY in data.var else np.zeros(data.n_vars)
     members = [np.flatnonzero(modalities == code) for code in np.unique(modalities)]
-    values = np.hstack([_weighed(model_values(data, each[:: -(-len(each) // max_features)])) for each in members])
+    spaced = [each[:: -(-len(each) // max_features)] for each in members]
+    values = np.hstack([_weighed(model_values(data, columns)[rows]) for columns in spaced])
     points, shares = _components(values, 2 if method == "pca" else _UMAP_COMPONENTS, random_state)
     if method == "pca":
-        return pd.DataFrame(points, data.obs_names, [f"PC{i + 1} ({share:.0%})" for i, share in enumerate(shares)])
-    neighbours = min(_UMAP_NEIGHBOURS, data.n_obs - 1)
+        return pd.DataFrame(points, names, [f"PC{i + 1} ({share:.0%})" for i, share in enumerate(shares)])
+    neighbours = min(_UMAP_NEIGHBOURS, len(names) - 1)
     umap = require("umap", extra="umap").UMAP(
         n_neighbors=neighbours, init="pca", compatibility_layout=True, random_state=random_state, n_jobs=1
     )
-    return pd.DataFrame(umap.fit_transform(points), data.obs_names, ["UMAP 1", "UMAP 2"])
+    return pd.DataFrame(umap.fit_transform(points), names, ["UMAP 1", "UMAP 2"])
 
 
 def _weighed(values: np.ndarray) -> np.ndarray:

@@ -98,7 +98,7 @@ def quality_blocks(found: Discovery, covariates: pd.DataFrame) -> list[Block]:
         blocks.append(Table(found.lost_samples, "Samples left out of the join.", 10))
     if len(cohort) > MAX_EMBEDDED:
         return blocks
-    points = embed(found.inputs.data[cohort.samples])
+    points = embed(found.inputs.data, samples=cohort.samples)
     by_label = partial(plot.embedding, points, cohort.labels, order=_classes(found))
     shown = sorted(covariates, key=lambda name: -_explained(points, covariates[name]))[:_MOST_COLOURINGS]
     size = (_THIRD, 3.7) if len(shown) == 2 else (_HALF, 4.2)
