@@ -1,6 +1,7 @@
 """The PRKCB scorers on simulated plasma: ``python -m benchmarks.accuracy.plasma_simulated [CHECK...]``."""
 
 import sys
+import tempfile
 
 import numpy as np
 import pandas as pd
@@ -51,7 +52,24 @@ def coverage():
             print(f"{depth}x {scorer}: {held.mean():.3f}; by fraction {held.groupby(truth).mean().to_dict()}")
 
 
+def formats():
+    """How many samples differ in their counts or count score between MethylDackel, Bismark and BAM files."""
+    for depth in (3, 10, 30):
+        cohort = plasma_cohort(mm.load_panel("prkcb-klrg2"), [0, 0.02, 0.1, 0.5] * 10, depth=depth, random_state=4)
+        with tempfile.TemporaryDirectory() as folder:
+            first, *others = (
+                mm.apply("prkcb-klrg2", cohort.write(folder, each), genome="hg38", scorer="counts", n_jobs=1)
+                for each in ("bam", "bedgraph", "bismark")
+            )
+        for columns in (["methylated", "unmethylated"], ["score"], ["call"]):
+            differing = [
+                int((other[columns].fillna(0) != first[columns].fillna(0)).any(axis=1).sum()) for other in others
+            ]
+            print(f"{depth}x, {' and '.join(columns)}: {differing} of {len(first)} differ from the BAM's")
+        print("largest gap in score:", max((other["score"] - first["score"]).abs().max() for other in others))
+
+
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (limits, drift, coverage)}
+    checks = {check.__name__: check for check in (limits, drift, coverage, formats)}
     for chosen in sys.argv[1:] or checks:
         checks[chosen]()

@@ -59,12 +59,14 @@ class BackgroundLearner:
                 "the calls look like tumour. Check --genome and the labels, or discover a panel with --background."
             )
         strays = self._strays(controls, rates, kept)
-        person_sd = _person_sd(*(self._by_locus(each * kept) for each in (changed, calls * rates)), self.start)
+        person_sd = _person_sd(self._by_locus(changed * kept), self._by_locus(calls * rates * kept), self.start)
         if self.samples[0].calls is not None:
             rates = np.maximum(rates - strays[self.bins.locus] * ALTERED_LEVEL, rates / 2)
         edges = np.flatnonzero(np.diff(self.bins.locus)) + 1
-        parts = self.start.loci, np.split(kept, edges), np.split(rates, edges), strays, self._cpgs(controls)
-        loci = [_cut(locus, keep, *learned) for locus, keep, *learned in zip(*parts, strict=True) if keep.any()]
+        cpgs, keeps, own_rates = self._cpgs(controls), np.split(kept, edges), np.split(rates, edges)
+        loci = [
+            _cut(*part) for part in zip(self.start.loci, keeps, own_rates, strays, cpgs, strict=True) if part[1].any()
+        ]
         usual = 3 / max(float(np.median(self.telling[controls])), 1)  # by the rule of three
         limit = max_ruled_out or round(float(np.clip(3 * usual, self.start.max_ruled_out, _MOST_RULED_OUT)), 2)
         return msgspec.structs.replace(self.start, loci=loci, person_sd=person_sd, max_ruled_out=limit)

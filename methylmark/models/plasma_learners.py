@@ -105,7 +105,7 @@ def svm_learner(panel: Panel, data: AnnData, cohort: Cohort, svm: str, random_st
             Step("m_values"),
             *svm_steps(values[rows][:, measured], cohort.take(rows), svm=svm, random_state=random_state),
         ]
-        taken = "counts" if kind == "reads" else kind
+        taken: Kind = "counts" if kind == "reads" else kind
         return Scorer(taken, "omics", steps, None, specimen="plasma", columns=columns, method="svm", form=form)
 
     return Learner("svm", fit)

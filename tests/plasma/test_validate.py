@@ -120,3 +120,20 @@ def test_scores_of_reads_and_of_counts_are_not_pooled(prkcb, labels, tmp_path):
     with pytest.raises(mm.InputError, match="do not compare"):
         mm.validate(prkcb, files, samples=cohort.obs, genome="hg38", **labels)
     assert mm.validate(prkcb, files, samples=cohort.obs, genome="hg38", scorer="counts", **labels).auc == 1
+
+
+def test_a_multi_omic_panel_joins_its_files(new_tissue, tmp_path):
+    genes = np.random.default_rng(0).normal(8, 1, (new_tissue.n_obs, 3)).astype(np.float32)
+    mrna = AnnData(genes, new_tissue.obs, pd.DataFrame(index=["S100P", "AMY1B", "TP53"]))
+    mrna.uns |= {"modality": "mrna", "scale": "log2"}
+    markers = [
+        mm.panel.Marker(new_tissue.var.query("planted != ''").index[0]),
+        mm.panel.Marker("S100P", modality="mrna"),
+    ]
+    joined = mm.preprocess.join_modalities([new_tissue, mrna])
+    panel = mm.refit(mm.Panel(name="mixed", markers=markers), joined, n_trees=10, n_repeats=1, n_jobs=1, **PDAC).panel
+    files = [tmp_path / "mrna.tsv", tmp_path / "beta.tsv"]
+    mm.io.write_matrix(mrna[::-1].copy(), files[0])
+    mm.io.write_matrix(new_tissue, files[1])
+    np.testing.assert_allclose(mm.apply(panel, files)["score"][joined.obs_names], panel.predict(joined)["score"])
+    assert mm.validate(panel, files, samples=new_tissue.obs, **PDAC).evaluation.optimistic
