@@ -29,25 +29,23 @@ class NumericParser:
     def parse(self, blocks: Iterable[bytes]) -> tuple[list[list[str | None]], np.ndarray]:
         """The text columns, and a rows x `numbers` array with NaN for missing. The first text column names the rows."""
         texts: list[list[str | None]] = [[] for _ in self.texts]
-        values = np.empty((0, len(self.numbers)), dtype=np.float32)
+        values = bytearray()  # which grows in place, so memory never doubles
         for block in read_ahead(blocks):
             labels, numbers = self._wide(block) if len(self.layout.header) > _WIDE else self._tall(block)
             labels, numbers = self._named_rows(labels, numbers)
-            start = len(values)
-            if (start + len(numbers)) * values.shape[1] > MAX_VALUES:
+            if len(values) // 4 + numbers.size > MAX_VALUES:
                 raise InputError(f"{self.where} holds over {MAX_VALUES:,} values, which is past the limit.")
-            values.resize((start + len(numbers), values.shape[1]), refcheck=False)  # in place, so memory never doubles
-            values[start:] = numbers
+            values.extend(np.ascontiguousarray(numbers, np.float32).ravel().data)
             for column, more in zip(texts, labels, strict=True):
                 column.extend(more.to_list())
-        return texts, values
+        return texts, np.frombuffer(values, np.float32).reshape(len(texts[0]), len(self.numbers))
 
     def _tall(self, block: bytes) -> tuple[pl.DataFrame, np.ndarray]:
         frame = self._typed(block)
         if frame is None or frame.to_series(-1).has_nulls():
             self._require_full_rows(block, rows=None if frame is None else frame.height)
         if frame is not None:
-            return frame[:, list(self.texts)], frame[:, list(self.numbers)].to_numpy()
+            return frame[:, list(self.texts)], frame[:, list(self.numbers)].to_numpy(order="c")
         cells = parse_cells(block, self.layout, where=self.where)
         labels = cells[:, list(self.texts)]
         flat = pl.concat(cells[:, list(self.numbers)].get_columns())
@@ -113,7 +111,7 @@ class NumericParser:
 
     def _require_full_rows(self, block: bytes, *, rows: int | None) -> None:
         width, separator = len(self.layout.header), self.layout.separator
-        if rows and np.count_nonzero(np.frombuffer(block, np.uint8) == ord(separator)) == rows * (width - 1):
+        if rows and _count(block, separator) == rows * (width - 1):
             return
         for line in block.decode(errors="replace").splitlines():
             if line.count(separator) != width - 1:
@@ -123,3 +121,11 @@ class NumericParser:
                         f"{self.where}: row {cells[0][:60]!r} has {len(cells)} cells where the header has {width}. "
                         "The file may be cut off; otherwise correct or remove that row."
                     )
+
+
+def _count(block: bytes, character: str) -> int:
+    """Several times faster than ``bytes.count`` for a frequent character, in pieces that stay in the cache."""
+    codes = np.frombuffer(block, np.uint8)
+    return int(
+        sum(np.count_nonzero(codes[at : at + (1 << 17)] == ord(character)) for at in range(0, len(codes), 1 << 17))
+    )

@@ -59,4 +59,4 @@ def test_real_reads_against_their_tags(real):
     seen = Counter((position, call[2]) for (_, position), call in best.items())
     expected = {position: (seen[position, "Z"], seen[position, "z"]) for position, _ in seen}
     assert len(expected) > 20
-    assert counts(read_alignments(path, panel=region("chr17", 0, 80_000_000), genome="hg38")) == expected
+    assert counts(read_alignments(path, panel=region("chr17", 0, 83_000_000), genome="hg38")) == expected
