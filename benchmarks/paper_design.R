@@ -5,6 +5,7 @@ top_features <- function(x, y, is_beta) {
   tested <- if (is_beta) log2(pmax(x, 1e-4) / pmax(1 - x, 1e-4)) else x
   fit <- limma::eBayes(limma::lmFit(tested, cbind(1, y)))
   significant <- p.adjust(fit$p.value[, 2], "BH") < 0.01 & abs(fit$coefficients[, 2]) > 0.5
+  if (sum(significant) < 10) significant[] <- TRUE  # as methylmark does
   x <- x[which(significant), , drop = FALSE]
   t(x[head(order(-abs(rowMeans(x[, y == 1]) - rowMeans(x[, y == 0]))), 1000), , drop = FALSE])
 }
