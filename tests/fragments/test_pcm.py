@@ -88,7 +88,9 @@ def test_the_stack_weighs_families_by_their_signal(make_table):
     assert result.model.weights_["strong"] > 3 * result.model.weights_["noise"]
     pd.testing.assert_frame_equal(mm.train(data, n_jobs=3, **CANCER).predictions, result.predictions)
     assert "family" not in data.var
-    assert mm.evaluate.auc(Y, result.panel.predict(make_table(SHEET, 1, strong=2 * Y, noise=0))["score"]) > 0.9
+    new = make_table(SHEET, 1, strong=2 * Y, noise=0)
+    new.uns["kind"] = "table"
+    assert mm.evaluate.auc(Y, result.panel.predict(new)["score"]) > 0.9
 
 
 def test_no_test_sample_shapes_its_own_model(study):
