@@ -42,7 +42,7 @@ def examine(scorer: Scorer, markers: list[Marker], data: AnnData) -> pd.DataFram
     features = [marker.id for marker in markers]
     columns = features if scorer.columns is None else scorer.columns
     sources = locate(data.var, columns, markers)
-    values = values_at(data, sources, min_depth=_FEWEST_READS if scorer.kind == "array" else 0)
+    values = values_at(as_kind(data, scorer), sources, min_depth=_FEWEST_READS if scorer.kind == "array" else 0)
     observed = _observed_share(values, np.isin(columns, features))
     scores, details = _run(scorer, Batch(values, data, sources=sources))
     reasons = np.array(details.pop("reason", np.full(data.n_obs, "")), dtype=object)
@@ -76,6 +76,13 @@ def decide(examined: pd.DataFrame, threshold: float | np.ndarray | None) -> pd.D
     if "rules_out" in table:
         table["rules_out"] = table["rules_out"].where(calls == schema.CONTROL)
     return table
+
+
+def as_kind(data: AnnData, scorer: Scorer) -> AnnData:
+    """Users' own data name no kind. For a scorer of plain tables they are one, and their values are not converted."""
+    if schema.KIND in data.uns or scorer.kind != "table":
+        return data
+    return AnnData(data.X, obs=data.obs, var=data.var, uns={schema.KIND: "table"})
 
 
 def given_reasons(data: AnnData) -> np.ndarray:

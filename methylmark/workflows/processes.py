@@ -1,8 +1,10 @@
 """Worker processes for batches whose work holds the GIL. They take a second to start, so threads come first."""
 
+import collections
 import logging
 import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import TypeVar
@@ -19,17 +21,43 @@ START_SECONDS = 1.2
 def map_on_cores(
     function: Callable[[T], R], items: Sequence[T], n_jobs: int | None, *, python_seconds: float
 ) -> list[R]:
-    """``[function(item) for item in items]``, in processes if sharing out `python_seconds` repays their start."""
-    workers = min(worker_count(n_jobs), len(items))
-    if workers < 2 or python_seconds * (1 - 1 / workers) < START_SECONDS:
-        return thread_map(function, items, n_jobs)
-    from joblib import Parallel, delayed
+    """``[function(item) for item in items]``, on all cores.
 
-    outcomes = Parallel(workers, backend="loky")(delayed(_in_worker)(function, item, Path.cwd()) for item in items)
-    for _, notes in outcomes:
+    Where the GIL is held for longer than processes take to start, they join in. This one works on meanwhile.
+    """
+    helpers = min(worker_count(n_jobs), len(items)) - 1
+    if helpers < 1 or python_seconds < START_SECONDS:
+        return thread_map(function, items, n_jobs)
+    from joblib.externals.loky import get_reusable_executor
+
+    pool, waiting, results = get_reusable_executor(helpers), collections.deque(enumerate(items)), {}
+
+    def in_a_worker(item: T) -> R:
+        result, notes = pool.submit(_in_worker, function, item, Path.cwd()).result()
         for note in notes:
             log.warning(note)
-    return [result for result, _ in outcomes]
+        return result
+
+    def work(run: Callable[[T], R]) -> None:
+        try:
+            while task := _next_of(waiting):
+                results[task[0]] = run(task[1])
+        finally:
+            waiting.clear()  # after an error or an interrupt, the others stop too
+
+    with ThreadPoolExecutor(helpers) as feeders:
+        helping = [feeders.submit(work, in_a_worker) for _ in range(helpers)]
+        work(function)
+        for helper in helping:
+            helper.result()
+    return [results[place] for place in range(len(items))]
+
+
+def _next_of(waiting: collections.deque[T]) -> T | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
 
 
 def _in_worker(function: Callable[[T], R], item: T, folder: Path) -> tuple[R, list[str]]:

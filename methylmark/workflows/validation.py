@@ -1,5 +1,6 @@
 """Testing a frozen panel on a labelled cohort that it has not seen."""
 
+import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,8 +17,9 @@ from methylmark.panel.choice import SEQUENCED, choose_scorer
 from methylmark.panel.frozen import Panel
 from methylmark.panel.loading import load_panel
 from methylmark.panel.parts import Marker, Scorer
-from methylmark.panel.prediction import locate, m_values_at, values_at
+from methylmark.panel.prediction import as_kind, locate, m_values_at, values_at
 from methylmark.panel.provenance import describe_origin, flags_of
+from methylmark.panel.steps import score
 from methylmark.schema import InputError, some_of
 from methylmark.stats.fdr import benjamini_hochberg
 from methylmark.stats.two_groups import rank_sum, t_test
@@ -124,17 +126,29 @@ def validate(
 
 def _score(panel: Panel, data: AnnData, specimen: str | None, method: str | None) -> _Scored:
     columns = locate(data.var, panel.features, panel.markers)
-    values = values_at(data, columns)
+    scorer = choose_scorer(panel, data, specimen=specimen, method=method)
+    scores = panel.predict(data, specimen=specimen, scorer=method)
+    values = _normalized(scorer, panel, data) if _is_normalizing(scorer) else values_at(as_kind(data, scorer), columns)
     m_values, is_cpg = values.copy(), np.array([marker.modality == "methylation" for marker in panel.markers], bool)
     m_values[:, is_cpg] = m_values_at(data, columns[is_cpg])
     uns = {key: data.uns[key] for key in (schema.SOURCES, schema.NOTES, schema.SIMULATED) if key in data.uns}
-    scorer = choose_scorer(panel, data, specimen=specimen, method=method)
-    scores = panel.predict(data, specimen=specimen, scorer=method)
     if scorer.kind in SEQUENCED:  # a sample with no score may be on another build, whose CpGs are other ones
         unfit = scores["score"].isna().to_numpy()
         values[unfit] = m_values[unfit] = np.nan
     place = next(i for i, each in enumerate(panel.scorers) if each is scorer)
     return _Scored(place, scores, AnnData(obs=data.obs.copy(), uns=uns), values, m_values)
+
+
+def _is_normalizing(scorer: Scorer) -> bool:
+    return scorer.columns is not None and any(step.kind == "quantile" for step in scorer.steps[:1])
+
+
+def _normalized(scorer: Scorer, panel: Panel, data: AnnData) -> np.ndarray:
+    """The markers as the model sees them, after quantile normalisation."""
+    inputs = scorer.columns or []
+    values = values_at(data, locate(data.var, inputs, panel.markers))
+    steps = itertools.takewhile(lambda step: step.kind == "quantile", scorer.steps)
+    return pd.DataFrame(score(steps, values), columns=inputs).reindex(columns=panel.features).to_numpy(copy=True)
 
 
 def _one_scorer(parts: list[_Scored], panel: Panel) -> Scorer:
@@ -172,6 +186,8 @@ def _evaluate(cohort: Cohort, scores: pd.DataFrame, scorer: Scorer, missing: lis
                 f" The data lack {len(missing)} of its {len(panel.markers)} markers ({some_of(missing, 3)}): to fit "
                 "a model on the others, use `methylmark refit`."
             ) * (0 < len(missing) < len(panel.markers))
+            if missing and len(missing) == len(panel.markers) and scorer.kind not in SEQUENCED:
+                lacks = f" The data have none of its ids, such as {some_of(missing, 2)}: see --probe-map."
             reason = scores["reason"][cohort.y == side].mode().iloc[0]
             raise InputError(f"The panel could score no sample of {name}: {reason}.{lacks}")
     seen = "flag" in scores and bool((scores["flag"] != "").any())
@@ -251,7 +267,7 @@ def _warnings(
         notes.append("Some patients gave several samples. The intervals allow for that, and the marker tests do not.")
     if "reads" in scores and rank_sum(scores["reads"].to_numpy(float), cohort.y).p[0] < 0.01:
         notes.append("Cases and controls differ in depth, which moves M-values even where nothing is methylated.")
-    if scorer.columns is None and (shifted := _shifted(panel.markers, tests)):
+    if shifted := _shifted(panel.markers, tests):
         notes.append(
             f"{some_of(shifted)} lie far from their training levels in both classes, as on another platform. The "
             "model's cuts then mean little: fit it anew with `methylmark refit`."

@@ -89,7 +89,6 @@ def test_the_stack_weighs_families_by_their_signal(make_table):
     pd.testing.assert_frame_equal(mm.train(data, n_jobs=3, **CANCER).predictions, result.predictions)
     assert "family" not in data.var
     new = make_table(SHEET, 1, strong=2 * Y, noise=0)
-    new.uns["kind"] = "table"
     assert mm.evaluate.auc(Y, result.panel.predict(new)["score"]) > 0.9
 
 

@@ -163,7 +163,8 @@ def test_a_damaged_panel_gives_calls_or_a_message(path, value, inputs, tmp_path_
                 assert set(scores["call"]) <= {"case", "control", "no_call"}
                 assert np.isfinite(scores["score"][scores["call"] != "no_call"]).all()
     opened = {str(arguments[0]) for event, arguments in events if event == "open"}
-    assert {name for name in opened if ".py" not in name and "site-packages" not in name} == {str(file)}
+    imports = {name for name in opened if ".py" in name or "site-packages" in name or name.isdigit()}
+    assert opened - imports == {str(file)}
     assert not [event for event, _ in events if event.startswith(("subprocess", "os.system", "socket", "pickle"))]
 
 

@@ -31,7 +31,7 @@ def test_a_panel_moves_to_an_array_that_lacks_half_of_it(omics, outside):
     assert not found.evaluation.optimistic
 
 
-@pytest.mark.parametrize("n_features", [120])
+@pytest.mark.parametrize("n_features", [120, 600])
 def test_expression_from_another_platform_asks_for_a_refit(omics, outside, n_features):
     ours, theirs = (
         mm.simulate.expression_cohort(tissue, n_features=n_features, effect=3, random_state=seed)

@@ -21,7 +21,7 @@ from methylmark.workflows.readers import ReadOptions
 _READS, _INDEXES = (".bam", ".cram", ".sam"), (".bai", ".crai")
 _CPG = re.compile(r"(?i)cg\d{8}|\bchr\w+[:_.\t,]\d")
 _TABLES = (".tsv", ".csv", ".txt", ".xlsx", ".xls")
-_SECONDS_A_FILE, _READ_BYTES_A_SECOND = 0.02, 1e7
+_SECONDS_A_FILE, _READ_BYTES_A_SECOND = 0.015, 1e7
 _PASSED_ON = (
     *("scale", "specimen", "genome", "coordinates", "orientation", "assay", "annotation", "n_jobs"),
     *("normalization", "max_detection_p", "probe_map", "min_depth", "qpcr_scaling"),
