@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import logging
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -65,6 +65,12 @@ def add_note(data: AnnData, note: str) -> None:
     """Tell the user now, and keep the note with the data for the report."""
     log.warning(note)
     data.uns[NOTES] = [*data.uns.get(NOTES, []), note]
+
+
+def listed(value: Any) -> list[Any]:
+    """An option that takes one name, file or table, or several, or None, as a list."""
+    is_one = isinstance(value, str) or hasattr(value, "columns") or hasattr(value, "obs")
+    return [] if value is None else list(value) if isinstance(value, Iterable) and not is_one else [value]
 
 
 def some_of(names: Iterable[object], limit: int = 5) -> str:

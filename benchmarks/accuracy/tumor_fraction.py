@@ -31,7 +31,7 @@ def donors(bins):
 
 def mixtures():
     gc = read_wig(TRACKS["gc"])
-    bins = DepthBins.of(gc, read_wig(TRACKS["mappability"]), size=1_000_000, genome="hg19", exclude=None)
+    bins = DepthBins.of(gc, read_wig(TRACKS["mappability"]), size=1_000_000, genome="hg19", blacklist=None)
     healthy, rng = donors(bins), np.random.default_rng(700)
     for fraction in FRACTIONS:
         for _ in range(20):

@@ -35,7 +35,7 @@ class DepthBins:
 
     @classmethod
     def of(
-        cls, gc: Track, mappability: Track | None, *, size: int, genome: str | None, exclude: pd.DataFrame | None
+        cls, gc: Track, mappability: Track | None, *, size: int, genome: str | None, blacklist: pd.DataFrame | None
     ) -> "DepthBins":
         if size < MIN_BIN_SIZE:
             raise InputError(f"Bins must be {MIN_BIN_SIZE:,} bases or wider, not {size:,}.")
@@ -51,7 +51,7 @@ class DepthBins:
         if mappability is not None:
             table["mappability"] = _lay_out(mappability, size, n_bins, what="The mappability track", mean=True)
         trusted = (table["gc"] > 0) & (table["mappability"] >= MIN_MAPPABILITY)
-        for chrom, first, last in [] if exclude is None else exclude[["chrom", "start", "end"]].to_numpy():
+        for chrom, first, last in [] if blacklist is None else blacklist[["chrom", "start", "end"]].to_numpy():
             trusted &= ~((table["chrom"] == chrom) & (table["start"] < last) & (table["end"] > first))
         if trusted.sum() < MIN_BINS:
             raise InputError(

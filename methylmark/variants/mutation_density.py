@@ -29,7 +29,7 @@ def density_regions(
     *,
     label: str,
     samples: Samples | None = None,
-    exclude: Iterable[str] = (),
+    exclude_samples: Iterable[str] = (),
     bin_size: int = 1_000_000,
     fdr: float = 0.05,
     n_regions: int = 25,
@@ -42,7 +42,7 @@ def density_regions(
         A row per mutation, with a sample, a chromosome and a 1-based position, as in a MAF file.
     label
         The column with the cancer type, in `samples` if that sheet is given and in `mutations` otherwise.
-    exclude
+    exclude_samples
         Samples to leave out. The paper leaves out PCAWG's exclusion list and its microsatellite-unstable tumours.
 
     Returns
@@ -53,7 +53,7 @@ def density_regions(
     counts, bins = mutation_counts(table, bin_size)
     sheet = read_samples(samples, ids=counts.index) if samples is not None else _by_sample(table)
     types = sheet[find_name(label, sheet.columns, what="column")].reindex(counts.index)
-    excluded = counts.index.str.casefold().isin(listed := [str(name).strip().casefold() for name in exclude])
+    excluded = counts.index.str.casefold().isin(listed := [str(name).strip().casefold() for name in exclude_samples])
     if listed and not excluded.any():
         raise InputError(f"No sample is on the exclusion list, which has {some_of(listed, 3)}. Use the same ids.")
     if excluded.any() or types.isna().any():

@@ -1,6 +1,5 @@
 """Discovery for plasma: only CpGs that are unmethylated in blood and healthy tissues can show a trace of tumour."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -14,7 +13,7 @@ from methylmark.evaluate.cohort import Cohort, find_patients
 from methylmark.genome import BUILDS
 from methylmark.io.atomic import PathLike
 from methylmark.preprocess.scales import model_values
-from methylmark.schema import InputError
+from methylmark.schema import InputError, listed
 from methylmark.stats.percentiles import column_percentiles
 
 Backgrounds: TypeAlias = AnnData | PathLike | Sequence[AnnData | PathLike]
@@ -46,8 +45,9 @@ def find_silent(features: pd.DataFrame, backgrounds: Backgrounds, cohort: Cohort
     """
     if (features[schema.MODALITY] != "methylation").any():
         raise InputError("A background applies to methylation alone. Leave out the other matrices, or --background.")
-    given = [backgrounds] if isinstance(backgrounds, AnnData | str | os.PathLike) else backgrounds
-    loaded = [each if isinstance(each, AnnData) else io.read(each, modality="methylation") for each in given]
+    loaded = [
+        each if isinstance(each, AnnData) else io.read(each, modality="methylation") for each in listed(backgrounds)
+    ]
     aligned = [_align(background, features, cohort) for background in loaded]
     highs = np.array([column_percentiles(betas, PERCENTILE) for betas in aligned])
     lacking, silent = np.isnan(highs).any(axis=0), (highs < limit).all(axis=0)

@@ -23,6 +23,7 @@ from methylmark.preprocess.covariates import covariate_columns
 from methylmark.preprocess.features import Annotation, describe_features
 from methylmark.preprocess.quantiles import Quantiles
 from methylmark.preprocess.scales import model_values
+from methylmark.schema import listed
 from methylmark.select.matrix import Block, FeatureMatrix
 
 FEWEST_FOR_QUANTILES = 500
@@ -60,7 +61,7 @@ class OmicsCohort:
             values = np.take(values.T, cohort.rows, axis=1).T
         modalities = features[schema.MODALITY].astype(str).to_numpy()
         matrix = FeatureMatrix.prepare(values, modalities[0] if (modalities == modalities[0]).all() else modalities)
-        if names := [covariates] if isinstance(covariates, str) else list(covariates):
+        if names := listed(covariates):
             matrix = replace(matrix, covariates=covariate_columns(data.obs.iloc[cohort.rows], names))
         normalized = [block for block in matrix.blocks if _is_normalized(block, data, quantile)]
         quantiles = {block.modality: Quantiles.of(block.values.T) for block in normalized}

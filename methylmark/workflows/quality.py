@@ -18,7 +18,7 @@ from methylmark.preprocess.masks import MASKS, Masks, feature_masks, mask_names,
 from methylmark.preprocess.quality import measure_quality
 from methylmark.report.blocks import Notice, Table
 from methylmark.report.page import Report, Section
-from methylmark.schema import InputError, some_of
+from methylmark.schema import InputError, listed, some_of
 from methylmark.workflows.result import Result
 
 
@@ -153,8 +153,7 @@ def qc(
         cohort = define_cohort(data.obs, label=label, case=case, control=control)
         obs, y = data.obs.iloc[cohort.rows], cohort.y
         obs = obs.drop(columns=schema.find_name(label, obs.columns, what="sample sheet column"))
-    columns = [covariates] if isinstance(covariates, str) else covariates
-    return Quality(data, described, samples, features, confounding(obs, y, columns=columns), names)
+    return Quality(data, described, samples, features, confounding(obs, y, columns=listed(covariates)), names)
 
 
 def screened(data: AnnData, *, masks: Masks = "all", **options: Any) -> AnnData:

@@ -1,7 +1,6 @@
 """`train`: any model of `trainers` on plasma features, and what those models share."""
 
 import inspect
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from methylmark.io.samples import Samples
 from methylmark.panel.parts import Scorer
 from methylmark.panel.steps import Step
 from methylmark.plugins import load_member
-from methylmark.schema import InputError, add_note, find_name, some_of
+from methylmark.schema import InputError, add_note, find_name, listed, some_of
 from methylmark.workflows import trainers
 from methylmark.workflows.feature_inputs import read_features
 
@@ -55,7 +54,7 @@ def train(
     A study with ``auc``, ``auc_ci`` and ``panel``. ``save(folder)`` writes it with its tables and report.
     """
     trainer = load_member(trainers.__name__, model.replace("-", "_"), what="model").train
-    inputs: list[Any] = [features] if isinstance(features, AnnData | str | os.PathLike) else list(features)
+    inputs = listed(features)
     folders = [Path(item) for item in inputs if not isinstance(item, AnnData) and Path(item).is_dir()]
     chosen, patterns = _parse_families(families)
     settings |= {name: value for name, value in (("folders", folders), ("families", chosen)) if value}
@@ -70,11 +69,6 @@ def train(
     if SCAN in data.uns and set(data.obs.columns) <= set(SCAN_COLUMNS):
         raise InputError("The features have no sample sheet, and so no labels. Give one with --samples.")
     return trainer(data, **settings)
-
-
-def listed(value: Any) -> list[Any]:
-    """One value, several or None, as a list."""
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 
 def passing_samples(data: AnnData, keep_failed: bool = False) -> AnnData:

@@ -73,7 +73,7 @@ def tumor_fraction(
     mappability: PathLike | None = None,
     genome: str | None = None,
     normals: PathLike | pd.DataFrame | None = None,
-    exclude: PathLike | None = None,
+    blacklist: PathLike | None = None,
     bin_size: int = 1_000_000,
     min_mapq: int = 30,
     subclones: bool = True,
@@ -89,10 +89,10 @@ def tumor_fraction(
         ``hg19`` or ``hg38``. The tracks and the counts must be on it.
     normals
         A panel of normals, as `depth_normals` gives it. It takes out the waves that healthy samples share.
-    exclude
+    blacklist
         A BED file of regions to leave out, such as centromeres.
     """
-    bins, paths = _bins(gc, mappability, genome, exclude, bin_size), sample_paths(files)
+    bins, paths = _bins(gc, mappability, genome, blacklist, bin_size), sample_paths(files)
     normal = 0.0 if normals is None else bins.normal_medians(normals)
     read = partial(_reads, bins=bins, min_mapq=min_mapq, n_jobs=max(worker_count(n_jobs) // len(paths), 1))
 
@@ -135,14 +135,14 @@ def depth_normals(
 
 
 def _bins(
-    gc: PathLike, mappability: PathLike | None, genome: str | None, exclude: PathLike | None, size: int
+    gc: PathLike, mappability: PathLike | None, genome: str | None, blacklist: PathLike | None, size: int
 ) -> DepthBins:
     return DepthBins.of(
         read_wig(gc),
         None if mappability is None else read_wig(mappability),
         size=size,
         genome=genome and build_name(genome),
-        exclude=None if exclude is None else read_bed(exclude),
+        blacklist=None if blacklist is None else read_bed(blacklist),
     )
 
 

@@ -74,12 +74,12 @@ def test_excluded_tumours_take_no_part(mutations, cli, tmp_path):
     maf.to_csv(tmp_path / "m.csv", sep=";", index=False)
     (tmp_path / "msi.txt").write_text("\n".join(mutations["sample"][mutations["cancer_type"] == "lung"].unique()))
     command = ["references", "density", tmp_path / "m.csv", "--label", "cancer_type", "--bin-size", BIN_SIZE]
-    cli(*command, "--exclude", tmp_path / "msi.txt", "--out", tmp_path / "r.tsv")
+    cli(*command, "--exclude-samples", tmp_path / "msi.txt", "--out", tmp_path / "r.tsv")
     assert set(pd.read_csv(tmp_path / "r.tsv", sep="\t")["cancer_type"]) == {"liver", "ovary"}
     (tmp_path / "msi.txt").write_text("someone\n")
     assert (
         "exclusion list"
-        in cli(*command, "--exclude", tmp_path / "msi.txt", "--out", tmp_path / "r.tsv", status=1).output
+        in cli(*command, "--exclude-samples", tmp_path / "msi.txt", "--out", tmp_path / "r.tsv", status=1).output
     )
 
 

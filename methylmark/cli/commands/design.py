@@ -28,7 +28,10 @@ from methylmark.cli import options, scoring_options
 @click.option("--controls", "n_controls", type=options.COUNT, default=100, help="Controls to calibrate on.")
 @click.option("--patients", "n_patients", type=options.COUNT, default=100, help="Patients at each fraction.")
 @click.option(
-    "--background", type=options.SHARE, help="Tumour-like calls in controls.  [default: as calibrated, or 0.015]"
+    "--background-rate",
+    "background",
+    type=options.SHARE,
+    help="Tumour-like calls in controls.  [default: as calibrated, or 0.015]",
 )
 @click.option(
     "--fault",

@@ -17,7 +17,7 @@ from methylmark.cli.options import EXISTING_FILE, SHARE
 @click.option("--tss", type=EXISTING_FILE, help="Genes' start sites, for footprints.")
 @click.option("--blacklist", type=EXISTING_FILE, help="Regions to leave out, as BED.")
 @click.option("--housekeeping", type=EXISTING_FILE, help="Housekeeping genes, which get no footprint.")
-@click.option("--silent", type=EXISTING_FILE, help="Silent genes, likewise.  [default: olfactory receptors]")
+@click.option("--silent-genes", "silent", type=EXISTING_FILE, help="Likewise.  [default: olfactory receptors]")
 @click.option("--open-regions", type=EXISTING_FILE, help="Tissues' open regions as BED, to make V-plots too.")
 @click.option("--min-mapq", type=click.IntRange(0, 255), default=30, help="The least mapping quality.")
 @click.option("--min-mapping-rate", type=SHARE, default=0.9, help="Quality gate: the share of reads that map.")

@@ -60,18 +60,18 @@ def depth_normals(files: tuple[Path, ...], out: Path, **settings: Any) -> None:
 @click.argument("mutations", type=EXISTING_FILE)
 @click.option("--label", required=True, help="The column with the cancer type.")
 @options.samples
-@click.option("--exclude", type=EXISTING_FILE, multiple=True, help="Samples to leave out, one id a line.")
+@click.option("--exclude-samples", type=EXISTING_FILE, multiple=True, help="A file of ids to leave out.")
 @variant_options.bin_size
 @click.option("--fdr", type=options.SHARE, default=0.05, help="Regions have an adjusted p below this.")
 @click.option("--top", "n_regions", type=COUNT, default=25, help="High regions, and low ones, for each type.")
 @options.out_file
-def density(mutations: Path, exclude: tuple[Path, ...], out: Path, **settings: Any) -> None:
+def density(mutations: Path, exclude_samples: tuple[Path, ...], out: Path, **settings: Any) -> None:
     """Each cancer type's regions of high and low mutation density."""
     from methylmark.fragments.tracks import read_gene_list
     from methylmark.variants.mutation_density import density_regions
 
-    excluded = [name for path in exclude for name in read_gene_list(path)]
-    _save_regions(density_regions(mutations, exclude=excluded, **settings), out)
+    excluded = [name for path in exclude_samples for name in read_gene_list(path)]
+    _save_regions(density_regions(mutations, exclude_samples=excluded, **settings), out)
 
 
 @command.command()

@@ -11,7 +11,7 @@ from methylmark.cli import options, variant_options
 @variant_options.depth_tracks
 @options.out_file
 @click.option("--normals", type=options.EXISTING_FILE, help="A panel of normals, from `references depth-normals`.")
-@click.option("--exclude", type=options.EXISTING_FILE, help="Regions to leave out, as BED.")
+@click.option("--blacklist", type=options.EXISTING_FILE, help="Regions to leave out, as BED.")
 @click.option("--subclones/--no-subclones", default=True, help="Allow changes in part of the tumour.")
 @click.option("--plots/--no-plots", default=True, help="Draw each sample's fit.")
 @options.jobs

@@ -19,7 +19,13 @@ from methylmark.cli.options import EXISTING_FILE
 @click.option("--read-end", type=click.IntRange(min=0), default=10, help="Bases at a read's ends that do not count.")
 @click.option("--both-strands", is_flag=True, help="Keep only variants on both a forward and a reverse read.")
 @variant_options.bin_size
-@click.option("--depth", "depths", type=float, multiple=True, help="Also call from this share.  [default: 0.6, 0.2]")
+@click.option(
+    "--downsample",
+    "depths",
+    type=float,
+    multiple=True,
+    help="Also call from this share of fragments.  [default: 0.6, 0.2]",
+)
 @click.option("--calls", type=click.Path(file_okay=False, path_type=Path), help="A folder for each sample's VCF.")
 @options.samples
 @options.jobs

@@ -19,9 +19,9 @@ from methylmark.panel.frozen import Panel
 from methylmark.panel.parts import Marker, Scorer
 from methylmark.panel.provenance import describe_origin, fingerprints
 from methylmark.preprocess.clinical.recipe import LOG_FLOOR, Transform
-from methylmark.schema import InputError, find_name
+from methylmark.schema import InputError, find_name, listed
 from methylmark.workflows.clinical_markers import protocol
-from methylmark.workflows.clinical_markers.inputs import Abundances, Choice, ClinicalCohort, Names, listed, prepare
+from methylmark.workflows.clinical_markers.inputs import Abundances, Choice, ClinicalCohort, Names, prepare
 from methylmark.workflows.clinical_markers.result import ClinicalStudy
 
 PRESETS = ("nested", "published")

@@ -1,6 +1,5 @@
 """From a clinician's files to a cohort and its candidate predictors."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -27,7 +26,7 @@ from methylmark.preprocess.clinical.predictors import (
     why_unusable,
 )
 from methylmark.preprocess.clinical.recipe import Feature, Recipe, encode
-from methylmark.schema import InputError, find_name, some_of
+from methylmark.schema import InputError, find_name, listed, some_of
 
 Names: TypeAlias = str | Sequence[str]
 Abundances: TypeAlias = AnnData | PathLike | Iterable[PathLike]
@@ -112,11 +111,6 @@ def prepare(
     for note in notes:
         schema.add_note(data, note)
     return ClinicalCohort(cohort, table, recipe, data, kept, left_out)
-
-
-def listed(names: Any) -> list[Any]:
-    """One name or file, or several, as a list."""
-    return [names] if isinstance(names, str | os.PathLike | pd.DataFrame) else list(names)
 
 
 def _read_profiles(abundances: Abundances, patients: Patients, reading: dict[str, Any]) -> AnnData:

@@ -22,7 +22,6 @@ from methylmark.parallel import thread_map
 from methylmark.schema import InputError, add_note, find_name, some_of
 from methylmark.workflows.training import make_scorer
 
-PAPER_FAMILIES = ("ratio", "motif", "footprint")
 CNA = "cna"  # among the families that a user names, it stands for the copy-number score
 
 _OTHER_SCAN_FAMILIES = ("length", "delfi", "delfi_coverage", "depth")

@@ -9,12 +9,11 @@ from anndata import AnnData
 
 from methylmark.io.atomic import PathLike
 from methylmark.panel.provenance import describe_origin, fingerprints
-from methylmark.schema import InputError
+from methylmark.schema import InputError, listed
 from methylmark.workflows.networks.findings import Plan
 from methylmark.workflows.networks.fitting import Effort
 from methylmark.workflows.networks.inputs import network_inputs
 from methylmark.workflows.networks.references import read_density_regions
-from methylmark.workflows.training import listed
 
 
 def make_plan(

@@ -7,14 +7,14 @@ from anndata import AnnData
 
 from methylmark import schema
 from methylmark.evaluate.cohort import Labels, find_patients
-from methylmark.schema import InputError, find_name
+from methylmark.schema import InputError, find_name, listed
 from methylmark.workflows.networks.findings import scheme
 from methylmark.workflows.networks.freezing import freeze, origin_step
 from methylmark.workflows.networks.inputs import usable_samples
 from methylmark.workflows.networks.origin import Origin, OriginStudy
 from methylmark.workflows.networks.planning import make_plan, provenance
 from methylmark.workflows.networks.tasks import Task, as_text, cancer_types, stratified_splits
-from methylmark.workflows.training import listed, passing_samples
+from methylmark.workflows.training import passing_samples
 
 
 def train(

@@ -13,12 +13,12 @@ from methylmark.evaluate.cohort import Cohort, Labels, find_patients, rows_label
 from methylmark.evaluate.survival import censoring_weights, status_at, weighted_auc
 from methylmark.fragments.enrichment import GeneSets
 from methylmark.models.family_stack import PUBLISHED_PCP, FamilyStack
-from methylmark.schema import InputError, add_note, find_name, some_of
+from methylmark.schema import InputError, add_note, find_name, listed, some_of
 from methylmark.workflows.fragment_scores import fitting
 from methylmark.workflows.fragment_scores.follow_up import Endpoint, first_event, read_endpoints
 from methylmark.workflows.fragment_scores.prognosis import PcpStudy, analyse_survival, risk_groups
 from methylmark.workflows.fragment_scores.result import enrich_footprints, evaluate_parts, find_stages
-from methylmark.workflows.training import listed, passing_samples
+from methylmark.workflows.training import passing_samples
 
 _METHOD = "a rank-sum filter, the LASSO and a tuned SVM per family of features, and a logistic stack (PCP)"
 
