@@ -26,7 +26,7 @@ class Quantiles:
 
     def reference(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The mean distribution of some samples."""
-        return np.nanmean(self.spread[rows], axis=0, dtype=np.float64).astype(np.float32)
+        return np.asarray(np.nanmean(self.spread[rows], axis=0, dtype=np.float64), dtype=np.float32)
 
     def normalized(self, reference: np.ndarray) -> np.ndarray:
         """Every sample, given the distribution `reference`."""

@@ -50,7 +50,7 @@ def find_silent(features: pd.DataFrame, backgrounds: Backgrounds, cohort: Cohort
     ]
     aligned = [_align(background, features, cohort) for background in loaded]
     highs = np.array([column_percentiles(betas, PERCENTILE) for betas in aligned])
-    lacking, silent = np.isnan(highs).any(axis=0), (highs < limit).all(axis=0)
+    lacking, silent = np.isnan(highs).any(axis=0), highs.max(axis=0) < limit
     n_samples = sum(map(len, aligned))
     counts = (
         f"Of {len(features):,} probes, the background lacks {lacking.sum():,}, and {(~lacking & ~silent).sum():,} "

@@ -82,7 +82,7 @@ class OmicsCohort:
         self, own: Iterable[Split] | None, leave_out: str | None, n_folds: int, n_repeats: int | None, random_state: int
     ) -> tuple[list[Split], str]:
         """The user's own splits, or those that leave a cohort out, or repeated folds; and a phrase that says which."""
-        folds = {"n_folds": n_folds, "n_repeats": n_repeats, "random_state": random_state}
+        folds: dict[str, Any] = {"n_folds": n_folds, "n_repeats": n_repeats, "random_state": random_state}
         named, phrase = choose_splits(self.cohort, self.obs, own=own, leave_out=leave_out, **folds)
         return list(named.values()), phrase
 
