@@ -1,4 +1,4 @@
-"""Worker processes for batches whose work holds the GIL. They take a second to start, so threads come first."""
+"""Worker processes for batches whose work holds the GIL. They are slow to start, so threads come first."""
 
 import collections
 import logging
@@ -15,7 +15,7 @@ from methylmark.schema import log
 T = TypeVar("T")
 R = TypeVar("R")
 
-START_SECONDS = 1.2
+START_SECONDS = 2.0  # to start a worker, and to stop it
 
 
 def map_on_cores(

@@ -45,5 +45,8 @@ from methylmark.cli import options, scoring_options
 @options.seed
 def command(panel: str, out: Path, **settings: Any) -> None:
     """Simulate how deep to sequence plasma for a panel."""
+    from methylmark.workflows.validation_result import require_no_panel
+
     scoring_options.require_apart(panel, out)
+    require_no_panel(out)
     options.finish(mm.design(panel, **options.given(settings)), out)

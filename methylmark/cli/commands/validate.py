@@ -23,5 +23,8 @@ def command(panel: str, files: tuple[Path, ...], out: Path, **settings: Any) -> 
 
     It gives the AUC with its interval, a confusion table that counts no_call, and a test and a box plot of each marker.
     """
+    from methylmark.workflows.validation_result import require_no_panel
+
     scoring_options.require_apart(panel, out)
+    require_no_panel(out)
     options.finish(mm.validate(panel, files, **options.given(settings)), out)
