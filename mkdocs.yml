@@ -23,7 +23,42 @@ plugins:
             docstring_options: { warnings: false }
             show_root_heading: true
             show_source: false
+            show_root_full_path: false
             show_bases: false
             heading_level: 3
 nav:
-  - index.md
+  - Start: index.md
+  - Tissue and plasma panels:
+      - discovery.md
+      - estimates.md
+      - panels.md
+      - plasma.md
+      - multi-omics.md
+      - external-validation.md
+      - benchmark.md
+      - cluster.md
+      - statistics.md
+      - figures.md
+  - Data:
+      - reading.md
+      - formats.md
+      - quality.md
+      - cohorts.md
+  - Plasma genomes:
+      - fragments.md
+      - variants.md
+      - tissue-references.md
+      - networks.md
+      - tumor-fraction.md
+  - Patients:
+      - clinical.md
+      - ehr.md
+      - ehr-study-file.md
+  - Reference:
+      - Commands: cli.md
+      - api.md
+      - papers.md
+      - from-r.md
+      - speed.md
+      - limits.md
+      - contributing.md
