@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from methylmark import schema
-from methylmark.io.tables import find_column
+from methylmark.io.sample_facts import patient_column
 from methylmark.schema import InputError, find_name
 
 Labels = str | int | Sequence[str | int]
 
-_PATIENT_COLUMNS = (schema.PATIENT, "patient_id", "subject", "subject_id", "participant", "participant_id", "donor")
 _TCGA_PATIENT = re.compile(r"TCGA[-._]\w{2}[-._][A-Z0-9]{4}", re.IGNORECASE)
 
 
@@ -89,7 +88,7 @@ def define_cohort(obs: pd.DataFrame, *, label: str, case: Labels, control: Label
 def find_patients(obs: pd.DataFrame, group: str | None = None) -> np.ndarray:
     """Each sample's patient. A sample whose patient is not known stands alone."""
     ids = pd.Series([_tcga_patient(str(name)) for name in obs.index], index=obs.index, dtype=object)
-    column = find_name(group, obs.columns, what="sample sheet column") if group else find_column(obs, _PATIENT_COLUMNS)
+    column = find_name(group, obs.columns, what="sample sheet column") if group else patient_column(obs.columns)
     if column is None:
         return ids.to_numpy()
     patients = obs[column].astype(object).map(_as_text)

@@ -52,7 +52,7 @@ def read_annotation(annotation: PathLike, *, genome: str | None = None) -> pd.Da
 
     In a table, ``chr`` and ``pos`` (1-based) are on the build that the file states or has in its name, or else on
     `genome`; ``chr_hg19``, ``pos_hg19`` and their hg38 twins name their own. ``start`` and ``end`` are 1-based where
-    equal, and as in BED otherwise.
+    equal or beside the ``width`` of a GRanges, and as in BED otherwise.
 
     Returns
     -------
@@ -166,7 +166,9 @@ def _zero_based(manifest: Manifest, suffix: str) -> pl.Series | None:
     )
     if start is None or end is None:
         return None
-    return start - 1 if (start == end).all() else start
+    width = manifest.numbers("width" + suffix)
+    closed = (start == end).all() or (width is not None and (width == end - start + 1).all())  # as R's GRanges are
+    return start - 1 if closed else start
 
 
 def _masks(manifest: Manifest) -> dict[str, object]:

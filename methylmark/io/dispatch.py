@@ -31,7 +31,7 @@ FORMATS = (
     *("qpcr", "gdc", "sample_sheet", "count_table", "text_matrix"),
 )
 READING = "reading"  # in ``uns``: the options that changed the values, with which new samples should be read too
-_MEASURING = ("normalization", "max_detection_p", "min_depth")
+_MEASURING = ("normalization", "max_detection_p", "min_depth", "qpcr_scaling")
 _READ_ELSEWHERE = {
     r"\.(bam|cram|sam)": "holds reads. Score it with `methylmark apply`, or extract its counts with MethylDackel",
     r"\.cel(\.gz)?": "is an Affymetrix CEL file. Summarise it with RMA (R's oligo package), and give the matrix",

@@ -37,7 +37,8 @@ def read_samples(samples: Samples, *, ids: Sequence[str] = (), by_file: bool = F
     table = sheet.one_row_each(id_column)
     index = pd.Index(table[id_column].astype(str).str.strip().to_numpy(), name="sample")
     require_unique(index, what="sample id", where="the sample sheet")
-    table = table.drop(columns=id_column).rename(columns={"sample": "sample_in_sheet"})
+    # Beside the data, a "reason" is a reader's, and means no call.
+    table = table.drop(columns=id_column).rename(columns={name: f"{name}_in_sheet" for name in ("sample", "reason")})
     return (table if isinstance(samples, pd.DataFrame) else infer_numbers(table)).set_axis(index)
 
 

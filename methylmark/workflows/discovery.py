@@ -25,6 +25,7 @@ from methylmark.workflows.discovery_result import Discovery, RegionResult, size_
 from methylmark.workflows.omics_cohort import OmicsCohort
 from methylmark.workflows.plasma_panels import for_plasma
 from methylmark.workflows.quality import screened
+from methylmark.workflows.repeats import with_repeats_grouped
 
 
 def discover(
@@ -57,7 +58,8 @@ def discover(
     label, case, control
         The column of ``obs`` with the labels, and which of them are cases and controls. Each may be a list.
     group
-        The column that names each sample's patient. By default a column such as ``patient``, or TCGA barcodes.
+        The column that names each sample's patient. By default a column such as ``patient``, or TCGA barcodes;
+        samples that are near copies then count as one patient too.
     annotation, genome
         Probe positions, and their build if they name none. Without positions there are no regions.
     masks
@@ -89,6 +91,7 @@ def discover(
     data = data if isinstance(data, AnnData) else join_modalities(data)
     contrast: dict[str, Any] = {"label": label, "case": case, "control": control}
     data = screened(data, **contrast, annotation=annotation, genome=genome, masks=masks)
+    (data,) = with_repeats_grouped([data], group)
     betas = None
     if background is not None:
         features, cohort = describe_features(data), define_cohort(data.obs, **contrast, group=group)

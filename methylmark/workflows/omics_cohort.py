@@ -12,6 +12,7 @@ from methylmark import schema
 from methylmark.evaluate.cohort import Cohort, Labels, define_cohort
 from methylmark.evaluate.cohort_splits import choose_splits
 from methylmark.evaluate.splits import Split
+from methylmark.io.sample_facts import from_plasma
 from methylmark.models.stepwise import Signature
 from methylmark.panel.forms import reader_settings, table_form
 from methylmark.panel.frozen import Panel
@@ -27,6 +28,8 @@ from methylmark.schema import listed
 from methylmark.select.matrix import Block, FeatureMatrix
 
 FEWEST_FOR_QUANTILES = 500
+
+_LIBRARY_GENES = 100
 
 
 @dataclass(frozen=True)
@@ -106,9 +109,10 @@ class OmicsCohort:
         markers = self.markers(signature.columns, regions)
         scorers = []
         if hasattr(signature.model, "steps_"):
-            kind, specimen = self.data.uns.get(schema.KIND, "array"), self.data.uns.get(schema.SPECIMEN, "tissue")
+            kind = self.data.uns.get(schema.KIND, "array")
+            specimen = self.data.uns.get(schema.SPECIMEN, "plasma" if from_plasma(self.obs).all() else "tissue")
             inputs, steps = self._normalizing_steps(signature.columns)
-            steps += signature.model.steps_
+            steps += [*self._platform_steps(signature.columns), *signature.model.steps_]
             facts: dict[str, Any] = {"settings": reader_settings(self.data), "form": table_form(self.data, markers)}
             scorers = [Scorer(kind, "omics", steps, signature.threshold, specimen=specimen, columns=inputs, **facts)]
         return Panel(
@@ -134,6 +138,21 @@ class OmicsCohort:
             case_mean=_plain(case),
         )
 
+    def _platform_steps(self, columns: np.ndarray) -> list[Step]:
+        """The check that new expression is on the scale of these data. Betas mean the same on every platform."""
+        blocks = [b for b in self.matrix.blocks if b.modality != "methylation" and np.isin(columns, b.columns).any()]
+        if not blocks:
+            return []
+        indices = np.flatnonzero(np.isin(columns, np.concatenate([block.columns for block in blocks])))
+        values = pd.DataFrame(self.matrix.take(columns[indices]), dtype=float)
+        ranges = {"low": values.min().fillna(0).to_numpy(), "high": values.max().fillna(0).to_numpy()}
+        library: list[str] = []
+        for block in blocks:
+            if _scale(block, self.data) == "counts" and block.modality not in self.quantiles:
+                most_read = np.argsort(-np.nansum(np.exp2(block.values), axis=1))[:_LIBRARY_GENES]
+                library += list(self.features.index[block.columns[most_read]])
+        return [Step("same_platform", {"indices": indices, **ranges, "library": library})]
+
     def _normalizing_steps(self, columns: np.ndarray) -> tuple[list[str] | None, list[Step]]:
         """The features that a new sample needs to be normalised, and the steps from them to the panel's `columns`."""
         blocks = [b for b in self.matrix.blocks if b.modality in self.quantiles and np.isin(columns, b.columns).any()]
@@ -154,8 +173,11 @@ def _is_normalized(block: Block, data: AnnData, quantile: bool | None) -> bool:
     """By default, expression arrays are. Counts are log-CPM already, and a few chosen genes share no distribution."""
     if block.modality == "methylation" or quantile is not None:
         return block.modality != "methylation" and bool(quantile) and len(block.columns) > 1
-    scale = data.var[schema.SCALE].iloc[block.columns[0]] if schema.SCALE in data.var else data.uns.get(schema.SCALE)
-    return scale != "counts" and len(block.columns) >= FEWEST_FOR_QUANTILES
+    return _scale(block, data) != "counts" and len(block.columns) >= FEWEST_FOR_QUANTILES
+
+
+def _scale(block: Block, data: AnnData) -> str | None:
+    return data.var[schema.SCALE].iloc[block.columns[0]] if schema.SCALE in data.var else data.uns.get(schema.SCALE)
 
 
 def _plain(means: np.ndarray) -> list[float | None]:

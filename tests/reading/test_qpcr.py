@@ -56,7 +56,7 @@ def test_a_silent_well_is_unmethylated_only_if_its_control_amplified(run):
 
 
 def test_the_checks_of_a_run(run):
-    data = run(STANDARDS | {"50%": 28, "25%": 30, "12.5%": 32, "NTC": 35, "a": [27, 29]})
+    data = run(STANDARDS | {"50%": 28, "25%": 30, "12.5%": 32, "NTC": 35, "a": [27, 29]}, controls={"NTC": SILENT})
     assert data.uns["dilution_series"]["efficiency"].item() == pytest.approx(2**0.5 - 1)
     assert list(data.obs_names) == ["a"]
     assert all(

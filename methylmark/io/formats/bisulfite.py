@@ -21,6 +21,9 @@ from methylmark.parallel import thread_map
 from methylmark.schema import InputError
 from methylmark.stats.scales import m_to_beta
 
+_RUN = 100  # rows
+_MOST_IN_CPGS = 0.55  # of the bases: CpGs reach 0.52 in the densest island of chr21, and C and G about 0.7
+
 
 @dataclass(frozen=True)
 class _Sample:
@@ -46,6 +49,8 @@ def read_together(sources: list[Source], reading: Reading) -> AnnData:
     def read_one(source: Source) -> _Sample:
         layout = _settled_layout(source, reading)
         calls, minus = read_rows(source.path, layout, contigs, wanted)
+        if targets and "context" not in layout.columns:
+            _require_cpgs_alone(calls.keys[targets.spans.contains(calls.keys)], source)
         covered = targets.covered(calls.keys[calls.covered]) if targets else None
         if covered and reading.check_build:
             require_build(*covered, genome=genome, where=source)
@@ -84,6 +89,15 @@ def _settled_layout(source: Source, reading: Reading) -> CytosineLayout:
             raise InputError(f"{source} does not say what its fourth column is. Pass --scale percent, beta or m.")
         layout = replace(layout, scale=scale)
     return layout
+
+
+def _require_cpgs_alone(keys: np.ndarray, source: Source) -> None:
+    """Other cytosines are unmethylated in tumours too, so in a region they would hide one."""
+    if len(keys) > 2 * _RUN and np.median(keys[_RUN:] - keys[:-_RUN]) < _RUN / _MOST_IN_CPGS:
+        raise InputError(
+            f"{source} has more rows than there can be CpGs, so it holds CHG and CHH cytosines too. Give the CpGs "
+            "alone (Bismark without --CX, or modkit with --cpg), or a report that names each context."
+        )
 
 
 def _require_alike(samples: list[_Sample]) -> None:

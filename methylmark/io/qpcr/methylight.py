@@ -9,6 +9,7 @@ from methylmark.io.qpcr.wells import CYCLES
 from methylmark.schema import InputError, some_of
 
 MAX_CONTROL_CT = 38  # later than this there is so little DNA that a silent target says nothing
+LEAD_OVER_BLANK = 5  # cycles, at which contamination is 3% of the signal
 MAX_REPLICATE_SD = 0.5
 MAX_BACKGROUND = 0.05  # the 0% standard's signal, as a share of the 100% standard's
 
@@ -24,11 +25,16 @@ def relative_levels(wells: pd.DataFrame, control: str, notes: list[str]) -> pd.D
     """
     blank = wells["sample"].str.match(_NO_TEMPLATE)
     if len(dirty := wells.loc[blank & wells["ct"].notna(), "target"].unique()):
-        notes.append(f"The no-template control amplified for {some_of(dirty)}: the run may be contaminated.")
+        notes.append(
+            f"The no-template control amplified for {some_of(dirty)}: the run may be contaminated. Samples' wells not "
+            f"{LEAD_OVER_BLANK} cycles ahead of it are left out."
+        )
+    blank_ct = wells["ct"].where(blank).groupby([wells["run"], wells["target"]]).transform("min")
+    doubtful = (wells["ct"] > blank_ct - LEAD_OVER_BLANK) & wells["percent"].isna()
     controls = wells[~blank & (wells["target"] == control)]
-    controls = controls.assign(ct=controls["ct"].where(controls["ct"] <= MAX_CONTROL_CT))
+    controls = controls.assign(ct=controls["ct"].where((controls["ct"] <= MAX_CONTROL_CT) & ~doubtful))
     targets = wells[~blank & (wells["target"] != control)]
-    reference = _control_cts(targets, controls)
+    reference = np.where(doubtful[targets.index], np.nan, _control_cts(targets, controls))
     targets = targets.assign(delta=targets["ct"] - reference, floor=reference - CYCLES)
     groups = targets.groupby(_REACTION, sort=False)
     levels = groups.agg(
@@ -39,7 +45,7 @@ def relative_levels(wells: pd.DataFrame, control: str, notes: list[str]) -> pd.D
     levels["log_level"] = np.log2(levels["level"].where(share > 0)).fillna(levels["floor"])
     levels = levels.reset_index()
     for faulty, note in (
-        (levels["level"].isna(), f"The control did not amplify by cycle {MAX_CONTROL_CT}, so these have no value"),
+        (levels["level"].isna(), f"No well counts, or the control did not amplify by cycle {MAX_CONTROL_CT}, for"),
         (levels["sd"] > MAX_REPLICATE_SD, f"Replicates differ by an SD of over {MAX_REPLICATE_SD} cycles in"),
     ):
         if faulty.any():
