@@ -6,6 +6,7 @@ from anndata import AnnData
 DETECTION = "detection_p"  # a layer
 MAX_DETECTION_P = "max_detection_p"  # in ``uns``
 DEFAULT_MAX_P = 0.01
+MAX_UNDETECTED = 0.1  # an array with a larger share has failed
 
 
 def detected(data: AnnData, columns: np.ndarray | slice = slice(None)) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Protocol
 from anndata import AnnData
 
 from methylmark import schema
+from methylmark.io.sample_facts import from_plasma
 from methylmark.panel.forms import parts_of, same_layout, table_form
 from methylmark.panel.parts import Marker, Scorer
 from methylmark.schema import InputError, find_name
@@ -35,12 +36,17 @@ def choose_scorer(panel: Scoring, data: AnnData, *, specimen: str | None = None,
     form, expression = parts_of(None if takes_tables else table_form(data, panel.markers))
     if expression:
         _require_same_platform(panel, expression)
-    stated = specimen or data.uns.get(schema.SPECIMEN)
+    stated = specimen or data.uns.get(schema.SPECIMEN) or _specimen_in_sheet(panel, data)
     specimen = find_name(stated, schema.SPECIMENS, what="specimen") if stated else _implied_specimen(panel, kind, form)
     suitable = suitable_scorers(panel, kind, specimen)
     suitable = [scorer for scorer in suitable if not scorer.calibrated or same_layout(scorer.form, form)]
     if not suitable:
         raise InputError(f"Panel {panel.name!r} has not been calibrated on {form}. Run `methylmark calibrate`.")
+    if data.uns.get("qpcr_scaling") == "cohort" and suitable[0].calibrated is False and specimen == "tissue":
+        raise InputError(
+            f"Panel {panel.name!r} calls by the share of methylation, and cohort scaling sets the highest sample to 1 "
+            "even among healthy people. Scale by the standards, or fit a model with `methylmark refit`."
+        )
     if method is None:
         return suitable[0]
     by_method = {scorer.method: scorer for scorer in reversed(suitable) if scorer.method}
@@ -64,6 +70,18 @@ def suitable_scorers(panel: Scoring, kind: str, specimen: str | None) -> list[Sc
         raise InputError(f"Panel {panel.name!r} was fitted on {of_kind[0].specimen}, and cannot score {specimen}.")
     taken = ", ".join(dict.fromkeys(scorer.kind for scorer in panel.scorers))
     raise InputError(f"Panel {panel.name!r} scores {' or '.join(taken.rsplit(', ', 1))} data, not {kind} data.")
+
+
+def _specimen_in_sheet(panel: Scoring, data: AnnData) -> str | None:
+    """Plasma, if the sheet says so. It never makes sequencing tissue, which only the user may."""
+    if not any(scorer.specimen == "tissue" for scorer in panel.scorers) or not (plasma := from_plasma(data.obs)).any():
+        return None
+    if not plasma.all() and data.uns.get(schema.KIND) not in SEQUENCED:
+        raise InputError(
+            f"The sheet says that {schema.some_of(data.obs_names[plasma])} are plasma, and not the others. Score the "
+            "two kinds apart, or pass --specimen for all."
+        )
+    return "plasma"
 
 
 def _implied_specimen(panel: Scoring, kind: str, form: str | None) -> str | None:

@@ -10,7 +10,7 @@ from methylmark.panel.parts import Marker
 from methylmark.preprocess.scales import model_values
 
 TABLE_KINDS = ("array", "qpcr")
-READER_SETTINGS = {"normalization": str, "max_detection_p": float, "min_depth": int}
+READER_SETTINGS = {"normalization": str, "max_detection_p": float, "min_depth": int, "qpcr_scaling": str}
 
 _EXACT_SHARE = 0.2  # an array's betas are never exactly 0 or 1; those of a few reads mostly are
 _COLUMNS_SEEN = 2000

@@ -11,6 +11,7 @@ from anndata import AnnData
 
 import methylmark
 from methylmark import schema
+from methylmark.io.sample_facts import patient_column
 
 # A column that a step may add: a digest of the sample's counts, by which it is known under another name.
 CONTENT = "content"
@@ -44,7 +45,8 @@ def flag_seen(scores: pd.DataFrame, data: AnnData, provenance: dict[str, Any]) -
     content = [scores.pop(CONTENT)] if CONTENT in scores else []
     if not _uses(provenance):
         return scores
-    known_by = [data.obs_names, *content, *([data.obs[schema.PATIENT]] if schema.PATIENT in data.obs else [])]
+    patient = patient_column(data.obs.columns)
+    known_by = [data.obs_names, *content, *([data.obs[patient]] if patient else [])]
     return scores.assign(flag=flags_of(known_by, provenance))
 
 

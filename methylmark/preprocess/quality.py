@@ -5,12 +5,11 @@ import pandas as pd
 from anndata import AnnData
 
 from methylmark import schema
-from methylmark.io.detection import DETECTION, detected
+from methylmark.io.detection import DETECTION, MAX_UNDETECTED, detected
 from methylmark.preprocess.masks import on_chromosomes
 from methylmark.preprocess.scales import model_values
 from methylmark.preprocess.sex import predict_sex, stated_sex
 
-MAX_UNDETECTED = 0.1
 MAX_EXTRA_MISSING = 0.2  # over the median sample's share, since a pipeline's mask takes the same probes from all
 
 

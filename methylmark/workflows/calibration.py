@@ -14,6 +14,7 @@ from methylmark.evaluate.control_threshold import controls_needed
 from methylmark.evaluate.splits import require_patients
 from methylmark.io.atomic import PathLike
 from methylmark.io.read_calls import CALLS
+from methylmark.io.sample_facts import from_plasma
 from methylmark.io.stacking import stack
 from methylmark.models.plasma import with_plasma_scorers
 from methylmark.models.plasma_calibration import FEWEST_CONTROLS, Calibrated, calibrate_scorer
@@ -123,8 +124,14 @@ def _pooled(parts: list[AnnData]) -> AnnData:
 def _require_plasma(data: AnnData, specimen: str | None) -> None:
     if data.uns.get(schema.KIND, "array") not in (*SEQUENCED, *TABLE_KINDS):
         raise InputError("Calibration takes bisulfite reads, count files or methylation tables.")
-    if str(specimen or data.uns.get(schema.SPECIMEN)).casefold() == "tissue":
+    stated = specimen or data.uns.get(schema.SPECIMEN)
+    if stated and schema.find_name(stated, schema.SPECIMENS, what="specimen") == "tissue":
         raise InputError("Calibration is for plasma, and these data are tissue. For tissue, use `methylmark refit`.")
+    if not stated and data.uns.get(schema.KIND) not in SEQUENCED and not from_plasma(data.obs).all():
+        raise InputError(
+            "A table does not show its specimen, and control tissue is no background for plasma. If these samples are "
+            "plasma, pass --specimen plasma. For tissue, use `methylmark refit`."
+        )
 
 
 def _usable(panel: Panel, data: AnnData, cohort: Cohort) -> tuple[AnnData, Cohort, list[str]]:

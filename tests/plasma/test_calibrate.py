@@ -101,7 +101,9 @@ def test_a_table_is_called_only_in_the_form_of_its_controls(prkcb, cohort, tmp_p
     betas.iloc[:, :20].to_csv(tmp_path / "controls.csv")
     betas.iloc[:, 21::2].to_csv(tmp_path / "cases.csv")
     np.log2((betas + 0.01) / (1.01 - betas)).to_csv(tmp_path / "m.csv")
-    panel = mm.calibrate(prkcb, tmp_path / "controls.csv").panel
+    with pytest.raises(mm.InputError, match="control tissue is no background"):
+        mm.calibrate(prkcb, tmp_path / "controls.csv")
+    panel = mm.calibrate(prkcb, tmp_path / "controls.csv", specimen="plasma").panel
     assert set(mm.apply(panel, tmp_path / "cases.csv", specimen="plasma")["call"]) == {"case"}
     assert set(mm.apply(panel, tmp_path / "m.csv", specimen="plasma")["call"]) == {"no_call"}
     with pytest.raises(mm.InputError, match="--specimen"):

@@ -92,3 +92,31 @@ def test_a_qpcr_signal_near_the_blanks_is_missing(tmp_path):
     rows = ["sample,cg03306374,C-LESS", "100%,20,20", "0%,Undetermined,20", "NTC,31,Undetermined"]
     (tmp_path / "run.csv").write_text("\n".join([*rows, "clear,21,20", "faint,30,29", "silent,Undetermined,29"]))
     np.testing.assert_allclose(mm.io.read_qpcr(tmp_path / "run.csv").X[:, 0], [0.5, np.nan, 0])
+
+
+@pytest.fixture(scope="module")
+def tissue_panel(people):
+    return mm.refit(mm.make_panel(list(people.var_names[:3])), people, **CONTRAST, **QUICK).panel
+
+
+def test_a_table_that_its_sheet_calls_plasma_is_not_scored_as_tissue(people, tissue_panel, tmp_path):
+    people.to_df().T.to_csv(path := tmp_path / "betas.csv")
+    for specimens, refusal in ((["cfDNA"] * 20, "cannot score plasma"), (["Plasma", "FFPE"] * 10, "apart")):
+        with pytest.raises(mm.InputError, match=refusal):
+            mm.apply(tissue_panel, path, samples=people.obs.assign(sample_type=specimens))
+    assert mm.apply(tissue_panel, path, samples=people.obs.assign(tissue="plasma cells"))["score"].notna().all()
+
+
+def test_a_failed_array_gets_no_call(tissue_panel):
+    p_values = np.zeros((2, 10_000), np.float32)
+    p_values[1, -3000:] = 0.5
+    var = pd.DataFrame(index=[f"cg{i:08d}" for i in range(10_000)])
+    obs = pd.DataFrame(index=["good", "failed"])
+    data = anndata.AnnData(np.full_like(p_values, 0.5), obs=obs, var=var, layers={"detection_p": p_values})
+    assert list(tissue_panel.predict(data)["reason"]) == ["", "the array failed: 30% of its probes are undetected"]
+
+
+def test_the_highest_of_healthy_people_is_no_case(tmp_path):
+    (tmp_path / "run.csv").write_text("sample,cg03306374,C-LESS\na,36,25\nb,37,25\n")
+    with pytest.raises(mm.InputError, match="standards"):
+        mm.apply("prkcb", tmp_path / "run.csv", specimen="tissue", qpcr_scaling="cohort")

@@ -12,7 +12,9 @@ from methylmark.genome import BUILDS
 from methylmark.io import dispatch
 from methylmark.io.file_ids import bare_name, ids_of_files
 from methylmark.io.reading import Source
-from methylmark.panel.forms import READER_SETTINGS
+from methylmark.io.sample_facts import specimen_columns
+from methylmark.io.samples import match_ids, read_samples
+from methylmark.panel.forms import READER_SETTINGS, TABLE_KINDS
 from methylmark.panel.frozen import Panel
 from methylmark.panel.plasma.builds import other_build_reason
 from methylmark.schema import InputError
@@ -56,7 +58,7 @@ def read(path: Path, panel: Panel, options: ReadOptions) -> AnnData:
         _flag_other_build(data)
     if options.samples is not None and list(data.obs_names) == [bare_name(path)]:
         data.obs_names = [options.sample_id] if options.sample_id else ids_of_files([path], options.samples)
-    return data
+    return _with_specimens(data, options)
 
 
 def read_joined(paths: list[Path], panel: Panel, options: ReadOptions) -> AnnData | None:
@@ -70,7 +72,17 @@ def read_joined(paths: list[Path], panel: Panel, options: ReadOptions) -> AnnDat
     if not modality and len(expression) == 1:  # gene symbols do not show their modality, as probes do
         modality = ["" if _names_cpgs(path) else next(iter(expression)) for path in paths]
     datasets = dispatch.read_modalities(paths, modality=modality, **reading)
-    return datasets[0] if len(datasets) == 1 else join_modalities(datasets)
+    return _with_specimens(datasets[0] if len(datasets) == 1 else join_modalities(datasets), options)
+
+
+def _with_specimens(data: AnnData, options: ReadOptions) -> AnnData:
+    """A table does not show its specimen, but its sheet may."""
+    if options.samples is not None and options.specimen is None and data.uns.get(schema.KIND) in TABLE_KINDS:
+        sheet = read_samples(options.samples, ids=list(data.obs_names))
+        rows = data.obs_names.map(match_ids(list(data.obs_names), list(sheet.index)))
+        for column in specimen_columns(sheet.columns):
+            data.obs[column] = sheet[column].reindex(rows).to_numpy()
+    return data
 
 
 def _reading(panel: Panel, options: ReadOptions) -> dict[str, Any]:
