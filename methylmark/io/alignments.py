@@ -9,6 +9,7 @@ from typing import Any
 from methylmark.genome import chromosome_name
 from methylmark.io.atomic import PathLike
 from methylmark.io.reference import open_reference
+from methylmark.io.scratch import DiskFull
 from methylmark.plugins import require
 from methylmark.schema import InputError, some_of
 
@@ -62,8 +63,10 @@ def open_alignments(
             alignments = stack.enter_context(_opened(path, reference_filename=str(fasta)))
         try:
             yield alignments
+        except UnicodeDecodeError as error:
+            raise damaged(path, "a name or a tag in it is not text") from error
         except OSError as error:
-            if error.filename:  # the block's own trouble with another file
+            if error.filename or isinstance(error, DiskFull):  # the block's own trouble with another file
                 raise
             raise (undecodable(path, reference) if fasta else damaged(path, error)) from error
 
@@ -139,6 +142,7 @@ def _opened(path: PathLike, **options: Any) -> Iterator[Any]:
         raise InputError(f"{path} is empty.")
     try:
         alignments = pysam.AlignmentFile(str(local), check_sq=False, **options)
+        alignments.get_tid("")  # htslib parses the header only when it is first asked
     except PermissionError:
         raise
     except OSError as error:

@@ -3,14 +3,13 @@
 import contextlib
 import os
 import re
-import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from methylmark.io.scratch import scratch_folder
 from methylmark.schema import InputError
 
 PathLike = str | os.PathLike[str]
@@ -23,13 +22,16 @@ _DATA = re.compile(r"input/.*|.*\.(h5ad|toml)")
 
 @contextlib.contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path of the same name, and move it to `path` if the block finishes."""
+    """Yield a scratch path of the same name, and move it to `path` if the block finishes.
+
+    Files written beside the scratch path move with it.
+    """
     target = Path(path)
     if target.is_dir():
         raise InputError(f"{target} is a folder: name a file to write.")
-    with _scratch_in(target.parent) as scratch:
+    with _scratch_in(target.parent, target) as scratch:
         yield scratch / target.name
-        _publish(scratch / target.name, target)
+        _publish(scratch, target.parent, [target.name, *(name for name in _files_in(scratch) if name != target.name)])
 
 
 @contextlib.contextmanager
@@ -40,13 +42,12 @@ def atomic_folder(path: PathLike) -> Iterator[Path]:
     are files that methylmark did not write or that were edited since.
     """
     target = Path(path)
-    with _scratch_in(target) as scratch:
+    with _scratch_in(target, target) as scratch:
         yield scratch
-        names = sorted(file.relative_to(scratch).as_posix() for file in scratch.rglob("*") if file.is_file())
+        names = _files_in(scratch)
         (scratch / _RESULT_LIST).write_text("\n".join(names), encoding="utf-8")
         stale = _files_of_result(target) - {(target / name).resolve() for name in names}
-        for name in [*names, _RESULT_LIST]:
-            _publish(scratch / name, target / name)
+        _publish(scratch, target, [*names, _RESULT_LIST])
         for file in stale:
             file.unlink(missing_ok=True)
 
@@ -63,23 +64,26 @@ def write_json(content: Any, path: PathLike) -> None:
     write_text(msgspec.json.format(encoded).decode() + "\n", path)
 
 
-@contextlib.contextmanager
-def _scratch_in(folder: Path) -> Iterator[Path]:
+def _scratch_in(folder: Path, target: Path) -> contextlib.AbstractContextManager[Path]:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, where a folder is needed for the output.")
-    folder.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".methylmark-partial-", dir=folder))
-    try:
-        yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+    return scratch_folder(folder, target=target)
 
 
-def _publish(source: Path, target: Path) -> None:
-    with source.open("rb+") as file:
-        os.fsync(file.fileno())
-    target.parent.mkdir(parents=True, exist_ok=True)
-    source.replace(target)
+def _files_in(folder: Path) -> list[str]:
+    return sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
+
+
+def _publish(scratch: Path, folder: Path, names: list[str]) -> None:
+    """All that is slow or can fail comes first: a network disk may say only at `fsync` that it is full."""
+    for name in names:
+        with (scratch / name).open("rb+") as file:
+            os.fsync(file.fileno())
+        if (folder / name).is_dir():
+            raise InputError(f"{folder / name} is a folder, where a file must be written. Move it away.")
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        (scratch / name).replace(folder / name)
 
 
 def _files_of_result(folder: Path) -> set[Path]:

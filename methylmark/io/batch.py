@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ import methylmark
 from methylmark.io.atomic import PathLike, atomic_path
 from methylmark.io.file_ids import ids_of_files
 from methylmark.io.samples import Samples
+from methylmark.io.scratch import PREFIX, DiskFull, scratch_folder
 from methylmark.parallel import progress, worker_count
 from methylmark.schema import InputError, log
 
@@ -65,7 +65,7 @@ def run_batch(
     """
     workers = worker_count(n_jobs)
     with contextlib.ExitStack() as stack:
-        folder = Path(f"{out}.parts" if out else stack.enter_context(tempfile.TemporaryDirectory(prefix="methylmark-")))
+        folder = Path(f"{out}.parts" if out else stack.enter_context(scratch_folder()))
         resumed = []
 
         def attempt(path: Path) -> Path | str:
@@ -78,6 +78,8 @@ def run_batch(
                 arrays = work(path, max(workers // len(paths), 1))
             except InputError as error:
                 return str(error)
+            except DiskFull:
+                raise
             except OSError as error:
                 return f"{path}: {error.strerror or error}."
             with atomic_path(part) as scratch:
@@ -103,7 +105,7 @@ def _remove_parts(folder: Path) -> None:
     """Only what a batch writes is removed, in case the folder holds something else."""
     for part in folder.glob(f"{'[0-9a-f]' * 32}.npz"):
         part.unlink()
-    for scratch in folder.glob(".methylmark-partial-*"):
+    for scratch in folder.glob(f"{PREFIX}*"):
         shutil.rmtree(scratch)
     with contextlib.suppress(OSError):
         folder.rmdir()

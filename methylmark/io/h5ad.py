@@ -1,7 +1,9 @@
 """AnnData's own file format, stamped with the version of our keys so that later releases can migrate it."""
 
+import io
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import anndata
 import h5py
@@ -17,6 +19,7 @@ VERSION_KEY = "methylmark_format"
 FORMAT_VERSION = 1
 
 _STRIP, _TILE = 32_768, 256  # features
+_LARGEST_HELD = 1 << 24  # bytes; only a matrix is written in larger pieces, and it is not read back
 
 
 def read_h5ad(path: PathLike) -> AnnData:
@@ -49,18 +52,65 @@ def write_h5ad(data: AnnData, path: PathLike) -> None:
         layers={name: layer for name, layer in layers.items() if f"layers/{name}" not in turned},
         **parts,
     )
-    with atomic_path(path) as scratch:
-        stamped.write_h5ad(scratch)
-        with h5py.File(scratch, "r+") as file:
-            for key, matrix in turned.items():
-                _write_in_strips(file, key, matrix)
+    stamped.strings_to_categoricals()
+    with atomic_path(path) as scratch, _FailingLate(scratch) as stream, h5py.File(stream, "w") as file:
+        anndata.io.write_elem(file, "/", stamped)
+        file.pop("raw", None)  # an empty entry, which older AnnData cannot read
+        for key, matrix in turned.items():
+            _write_in_strips(file, key, matrix, stream)
 
 
-def _write_in_strips(file: h5py.File, key: str, matrix: np.ndarray) -> None:
+class _FailingLate(io.FileIO):
+    """Keeps a failed write to itself until it is closed, since HDF5 crashes the process after one.
+
+    HDF5 reads its bookkeeping back, so from then on small writes are held in memory.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "w+")
+        self.error: OSError | None = None
+        self._held: list[tuple[int, bytes]] = []
+
+    def write(self, data: Any) -> int:
+        view, start, done = memoryview(data).cast("B"), self.tell(), 0
+        try:
+            while done < len(view) and not self.error:
+                done += super().write(view[done:])
+        except OSError as error:
+            self.error = error.with_traceback(None)
+        if self.error and len(view) <= _LARGEST_HELD:
+            self._held.append((start, bytes(view)))
+        return len(view)
+
+    def readinto(self, buffer: Any) -> int:
+        view, start = memoryview(buffer).cast("B"), self.tell()
+        size = super().readinto(view) or 0
+        view[size:] = bytes(len(view) - size)
+        for at, data in self._held:
+            if (first := max(at, start)) < (end := min(at + len(data), start + len(view))):
+                view[first - start : end - start] = data[first - at : end - at]
+        return len(view)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = error
+            return 0
+
+    def __exit__(self, *raised: Any) -> None:
+        super().__exit__(*raised)
+        if self.error:
+            raise self.error
+
+
+def _write_in_strips(file: h5py.File, key: str, matrix: np.ndarray, stream: _FailingLate) -> None:
     """Readers keep a feature's values together, and AnnData would copy the whole matrix to write it by sample."""
     stored = file.create_dataset(key, matrix.shape, matrix.dtype)
     stored.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
     for start in range(0, matrix.shape[1], _STRIP):
+        if stream.error:
+            return
         strip = matrix[:, start : start + _STRIP]
         tiles = [strip[:, at : at + _TILE] for at in range(0, strip.shape[1], _TILE)]  # each stays in the cache
         stored[:, start : start + _STRIP] = np.concatenate(tiles, axis=1, out=np.empty(strip.shape, matrix.dtype))

@@ -1,12 +1,11 @@
 """A whole genome in memory at two bits a base (780 MB for a human), so that reads may come in any order."""
 
+import contextlib
 import re
-import struct
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -14,12 +13,11 @@ import pandas as pd
 
 from methylmark.genome import chromosome_name
 from methylmark.io.atomic import PathLike
-from methylmark.io.reference import is_two_bit
 from methylmark.io.spans import Spans
 from methylmark.io.text import open_bytes
+from methylmark.io.two_bit import LETTERS, TwoBitFile, is_two_bit
 from methylmark.schema import InputError
 
-LETTERS = b"TCAG"  # 2bit's codes. The low bit marks C and G, and the high bit flips to the complement.
 MAX_BASES = 10**10
 
 _SPACER = 8192  # between chromosomes on the axis, so that no window around a site reaches the next one
@@ -106,22 +104,11 @@ def _room(length: int | np.ndarray) -> int | np.ndarray:
 
 
 def _from_two_bit(path: PathLike) -> Iterator[_Chromosome]:
-    with Path(path).open("rb") as file:
-
-        def read(size: int) -> bytes:
-            if size > Path(path).stat().st_size - file.tell():
-                raise InputError(f"{path} is cut off or damaged. Copy or download it again.")
-            return file.read(size)
-
-        _, version, count, _ = struct.unpack("<4I", read(16))
-        index = [(read(read(1)[0]), int.from_bytes(read(8 if version else 4), "little")) for _ in range(count)]
-        for name, at in ((chromosome_name(name.decode(errors="replace")), at) for name, at in index):
+    with contextlib.closing(TwoBitFile(path)) as file:
+        for name, record in file.records.items():
             if is_main(name):
-                file.seek(at)
-                length, n_gaps = struct.unpack("<2I", read(8))
-                starts, sizes = np.frombuffer(read(8 * n_gaps), "<u4").reshape(2, n_gaps)
-                file.seek(8 * struct.unpack("<I", read(4))[0] + 4, 1)  # past the soft mask
-                yield name, length, read((length + 3) // 4), (starts, starts + sizes)
+                gaps = record.gap_starts, record.gap_ends
+                yield chromosome_name(name), record.length, file.packed(name, 0, record.length), gaps
 
 
 def _from_fasta(path: PathLike) -> Iterator[_Chromosome]:

@@ -1,17 +1,16 @@
 """Stretches of a reference genome, from FASTA or 2bit."""
 
 import contextlib
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from methylmark.genome import chromosome_name
 from methylmark.io.atomic import PathLike
+from methylmark.io.scratch import scratch_folder
+from methylmark.io.two_bit import TwoBitFile, is_two_bit
 from methylmark.plugins import require
 from methylmark.schema import InputError
-
-TWO_BIT_MAGIC = b"\x43\x27\x41\x1a"
 
 _PIECE = 1 << 24  # bases in memory at once
 
@@ -30,8 +29,13 @@ class Reference:
         first, last = max(int(start), 0), min(int(end), self.lengths.get(name, 0))
         if first >= last:
             return b"N" * (end - start)
-        read = self._handle.fetch if self._fasta else self._handle.sequence
-        return b"N" * (first - start) + read(self._spelling[name], first, last).upper().encode() + b"N" * (end - last)
+        try:
+            bases = self._handle.fetch(self._spelling[name], first, last)
+        except InputError:
+            raise
+        except (KeyError, OSError, ValueError) as error:
+            raise _unreadable(self._fasta.readlink() if self._fasta else "The reference") from error
+        return b"N" * (first - start) + bases.upper().encode() + b"N" * (end - last)
 
     def as_fasta(self, names: Sequence[str]) -> Path:
         """An indexed FASTA that spells chromosomes as `names` does, for decoding CRAM. It lasts while this is open."""
@@ -50,34 +54,34 @@ class Reference:
         return path
 
 
-def is_two_bit(path: PathLike) -> bool:
-    """Whether a file is in UCSC's 2bit format."""
-    with Path(path).open("rb") as file:
-        return file.read(4) == TWO_BIT_MAGIC
-
-
 @contextlib.contextmanager
 def open_reference(path: PathLike) -> Iterator[Reference]:
     """Open a FASTA, bgzipped FASTA or 2bit file. A missing index is built in a scratch folder, not beside the file."""
     source = Path(path).absolute()
-    with tempfile.TemporaryDirectory(prefix="methylmark-reference-") as folder:
-        fasta = None if is_two_bit(source) else _linked(source, Path(folder))
-        try:
-            if fasta:
-                pysam = require("pysam", extra="reads")
-                pysam.set_verbosity(0)
+    with scratch_folder() as folder:
+        fasta = None if is_two_bit(source) else _linked(source, folder)
+        handle: Any
+        if fasta:
+            pysam = require("pysam", extra="reads")
+            pysam.set_verbosity(0)
+            try:
                 handle = pysam.FastaFile(str(fasta))
                 lengths = dict(zip(handle.references, handle.lengths, strict=True))
-            else:
-                handle = require("py2bit", extra="reads").open(str(source))
-                lengths = handle.chroms()
-        except (OSError, RuntimeError) as error:
-            raise InputError(
-                f"{path} cannot be opened as a reference. Give a whole FASTA (plain, or compressed with bgzip rather "
-                "than gzip) or a 2bit file."
-            ) from error
+            except (OSError, ValueError) as error:
+                (folder / "probe").write_bytes(bytes(1 << 16))  # htslib does not say that its index found no room
+                raise _unreadable(path) from error
+        else:
+            handle = TwoBitFile(path)
+            lengths = {name: record.length for name, record in handle.records.items()}
         with contextlib.closing(handle):
-            yield Reference(handle, lengths, Path(folder), fasta)
+            yield Reference(handle, lengths, folder, fasta)
+
+
+def _unreadable(path: object) -> InputError:
+    return InputError(
+        f"{path} cannot be opened as a reference. Give a whole FASTA (plain, or compressed with bgzip rather "
+        "than gzip) with an index that is up to date or with none, or a 2bit file."
+    )
 
 
 def _linked(fasta: Path, folder: Path) -> Path:

@@ -53,7 +53,9 @@ def open_bytes(path: PathLike) -> Iterator[BinaryIO]:
     try:
         with _decompressed(Path(path)) as stream:
             yield stream
-    except _damage() as error:
+    except (OSError, *_damage()) as error:
+        if getattr(error, "errno", None):  # the system's fault; that of bzip2 has no number
+            raise
         raise InputError(f"{path} is cut off or damaged ({error}). Copy or download it again.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel: 'CSV UTF-8').") from error
@@ -213,7 +215,11 @@ def _decompressed(path: Path) -> Iterator[BinaryIO]:
         names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
         if len(names) != 1:
             raise InputError(f"{path} holds {len(names)} files. Unpack it, and name the files to read.")
-        with archive.open(names[0]) as member:
+        try:
+            member = archive.open(names[0])
+        except (OSError, RuntimeError) as error:  # a password, an unknown compression, or a wrong offset
+            raise InputError(f"{path} cannot be unpacked here ({error}). Unpack it, and name its file.") from error
+        with member:
             yield cast(BinaryIO, member)
 
 
@@ -230,4 +236,4 @@ def _require_bgzf_end(path: Path) -> None:
 def _damage() -> tuple[type[Exception], ...]:
     """xopen takes the fastest zlib that is installed, and each has an error of its own."""
     faster = [sys.modules[name].error for name in ("isal.isal_zlib", "zlib_ng.zlib_ng") if name in sys.modules]
-    return (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, lzma.LZMAError, *faster)
+    return (EOFError, zlib.error, gzip.BadGzipFile, NotImplementedError, zipfile.BadZipFile, lzma.LZMAError, *faster)

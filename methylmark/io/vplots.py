@@ -1,6 +1,7 @@
 """V-plots on disk: a file of counts for each sample, in a folder beside the ``.h5ad`` file that names them."""
 
 import hashlib
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -30,8 +31,9 @@ def save_vplots(counts: np.ndarray, folder: Path) -> Path:
     """
     small = np.ascontiguousarray(counts, dtype=np.min_scalar_type(int(counts.max())))
     path = folder.absolute() / f"{hashlib.sha256(small.data).hexdigest()[:24]}.npy"
+    np.save(buffer := io.BytesIO(), small)  # NumPy's own writing does not say that a disk is full
     with atomic_path(path) as scratch:
-        np.save(scratch, small)
+        scratch.write_bytes(buffer.getbuffer())
     return path
 
 

@@ -1,11 +1,11 @@
 """Spreadsheets, which go to the text readers as their first sheet."""
 
 import contextlib
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from methylmark.io.atomic import PathLike
+from methylmark.io.scratch import scratch_folder
 from methylmark.schema import InputError
 
 _SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -18,7 +18,7 @@ def as_text_file(path: PathLike) -> Iterator[Path]:
     if path.suffix.lower() not in _SUFFIXES:
         yield path
         return
-    with tempfile.TemporaryDirectory(prefix="methylmark-") as folder:
+    with scratch_folder() as folder:
         text_file = Path(folder, path.stem + ".tsv")
         _write_first_sheet(path, text_file)
         try:
@@ -38,4 +38,4 @@ def _write_first_sheet(path: Path, text_file: Path) -> None:
     except fastexcel.FastExcelError as error:
         raise InputError(f"{path} is not a readable workbook ({str(error).splitlines()[0]}). Save it again.") from error
     cells = cells.select(pl.all().str.replace_all(r"\s*[\r\n]+\s*", " ").str.strip_suffix(" 00:00:00"))
-    cells.write_csv(text_file, separator="\t", include_header=False)
+    text_file.write_bytes(cells.write_csv(separator="\t", include_header=False).encode())

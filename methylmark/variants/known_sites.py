@@ -158,5 +158,5 @@ def _load(file: IO[bytes], what: str) -> KnownSites:
                 for part in ("alleles/", "marginal/")
             )
             return KnownSites(alleles, marginal, frozenset(stored["members"].tolist()))
-    except (KeyError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (KeyError, ValueError, EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{what} is not a whole file of known sites ({error}). Make it again.") from error

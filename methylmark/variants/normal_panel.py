@@ -1,6 +1,5 @@
 """A panel of normals: the alleles that healthy samples share."""
 
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from methylmark.io.atomic import PathLike
 from methylmark.io.batch import sample_paths
 from methylmark.io.reference import open_reference
+from methylmark.io.scratch import scratch_folder
 from methylmark.parallel import progress
 from methylmark.schema import InputError
 from methylmark.variants.known_sites import KnownSites, file_mark
@@ -37,7 +37,7 @@ def build_normal_panel(
     with open_reference(reference) as genome:
         lengths = genome.lengths
     alleles, marginal = {}, {}
-    with tempfile.TemporaryDirectory(prefix="methylmark-normals-") as folder:
+    with scratch_folder() as folder:
         pieces = defaultdict(list)
         for path in progress(files, "Healthy samples"):
             for (calls,) in raw_calls(path, reference, Rule.of(rule), n_jobs=n_jobs):

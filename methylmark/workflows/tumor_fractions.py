@@ -52,12 +52,12 @@ class TumorFractions:
 
     def save(self, path: PathLike, *, plots: bool = True) -> None:
         """Write ``t.tsv``, and beside it ``t.segments.tsv``, ``t.solutions.tsv`` and ``t.plots/SAMPLE.png``."""
-        table = Path(path)
-        for name in ("segments", "solutions"):
-            write_table(getattr(self, name), table.with_name(f"{table.stem}.{name}{table.suffix}"))
-        write_table(self.table, table)
-        for name, fit in self.fits.items() if plots else ():
-            _save_plot(name, fit, table.with_suffix(".plots") / f"{name}.png")
+        with atomic_path(path) as table:
+            for name in ("segments", "solutions"):
+                write_table(getattr(self, name), table.with_name(f"{table.stem}.{name}{table.suffix}"))
+            write_table(self.table, table)
+            for name, fit in self.fits.items() if plots else ():
+                _save_plot(name, fit, table.with_suffix(".plots") / f"{name}.png")
 
     def __repr__(self) -> str:
         return self.table[["tumor_fraction", "ploidy"]].reset_index().to_string(index=False, max_rows=20)

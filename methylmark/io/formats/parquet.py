@@ -37,5 +37,5 @@ def read(source: Source, reading: Reading) -> AnnData:
             ["" if cell is None else str(cell) for cell in row] for row in head.head(100_000 // head.width + 2).rows()
         ]
         return read_grid(Grid(head.columns, rows, load, source), reading)
-    except pl.exceptions.PolarsError as error:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise InputError(f"{source} is not a whole Parquet matrix: {str(error).splitlines()[0]}") from error

@@ -5,11 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from methylmark.io.reading import Source
-from methylmark.io.reference import is_two_bit, open_reference
+from methylmark.io.reference import open_reference
 from methylmark.io.sequencing.layouts import detect
 from methylmark.io.sequencing.loci import Contigs, sorted_union
 from methylmark.io.sequencing.rows import read_rows
 from methylmark.io.spans import Spans
+from methylmark.io.two_bit import is_two_bit
 from methylmark.schema import InputError
 
 _WINDOW = 1 << 20

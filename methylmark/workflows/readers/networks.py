@@ -1,9 +1,8 @@
 """Plasma reads or variant calls, filtered and plotted just as the networks' training samples were."""
 
 import atexit
+import contextlib
 import functools
-import shutil
-import tempfile
 import threading
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from methylmark.io.atomic import PathLike
 from methylmark.io.batch import file_stamp, sample_paths
 from methylmark.io.fragment_bed import is_fragment_bed
 from methylmark.io.reference import open_reference
+from methylmark.io.scratch import scratch_folder
 from methylmark.io.vcf import is_vcf
 from methylmark.io.vplots import OPEN_REGIONS
 from methylmark.panel.frozen import Panel
@@ -87,6 +87,5 @@ def _restored(
 @functools.cache
 def _scratch() -> Path:
     """V-plots are read from disk when they are scored, which is after `read` has returned."""
-    folder = tempfile.mkdtemp(prefix="methylmark-vplots-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
+    atexit.register((stack := contextlib.ExitStack()).close)
+    return stack.enter_context(scratch_folder())
