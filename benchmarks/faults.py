@@ -73,7 +73,10 @@ _PATIENCE_S = 600
 
 
 def write_inputs(folder):
-    """Tiny simulated inputs for every command."""
+    """Tiny simulated inputs for every command, unless the folder has them."""
+    os.environ["METHYLMARK_CACHE"] = str(folder / "cache")
+    if (folder / "study.toml").exists():
+        return
     import numpy as np
     import pandas as pd
 
@@ -109,6 +112,12 @@ def write_inputs(folder):
     labels = '[labels]\nread_from = "sample"\npatterns = { tumor = "." }\n'
     (folder / "cohort.toml").write_text(f'title = "Simulated"\n[[files]]\nurl = "{_URL}"\n{labels}')
     (folder / "study.toml").write_text(_STUDY)
+
+
+def words_of(command, inputs, out):
+    """A command's arguments, as a shell would give them."""
+    words = [word.replace("OUT", str(out)) for word in shlex.split(command)]
+    return [str(match) for word in words for match in (sorted(inputs.glob(word)) if "/*" in word else [word])]
 
 
 def run(words, inputs, temporary, *, cap=None, kill=False, limits=()):
@@ -149,8 +158,7 @@ def drill(command, inputs, folder, *, really_fill=False):
     """What went wrong when a command ran out of room twice, was killed twice, and ran again. Empty if nothing did."""
     out, temporary, faults = folder / "out", inputs / f"temporary-{os.getpid()}", []
     temporary.mkdir(exist_ok=True)
-    words = [word.replace("OUT", str(out)) for word in shlex.split(command)]
-    words = [str(m) for w in words for m in (sorted(inputs.glob(w)) if "/*" in w else [w])]
+    words = words_of(command, inputs, out)
     status, output = run(words, inputs, temporary)
     if status:
         return [f"the first run failed: {output}"]
@@ -219,9 +227,7 @@ def main():
     n_failed = 0
     with tempfile.TemporaryDirectory() as scratch:
         inputs = (options.inputs or Path(scratch, "inputs")).absolute()
-        os.environ["METHYLMARK_CACHE"] = str(inputs / "cache")
-        if not (inputs / "study.toml").exists():
-            write_inputs(inputs)
+        write_inputs(inputs)
         folder = (options.small_disk or Path(scratch)).absolute()
         for name in options.commands:
             faults = drill(COMMANDS[name], inputs, folder, really_fill=bool(options.small_disk))

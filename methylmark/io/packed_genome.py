@@ -84,8 +84,7 @@ def load_genome(path: PathLike) -> PackedGenome:
         if name in sizes:
             raise InputError(f"{path} holds {name} twice. Keep one of them.")
         sizes[name], offset = length, 4 * len(packed)
-        if offset + length > MAX_BASES:
-            raise InputError(f"{path} is past the limit of {MAX_BASES:,} bases.")
+        _require_size(offset + length, path)
         offsets.append(offset)
         gaps.append(np.stack([starts, ends]).astype(np.int64) + offset)
         packed += bases
@@ -103,12 +102,18 @@ def _room(length: int | np.ndarray) -> int | np.ndarray:
     return (length // 32 + 1) * 32 + _SPACER
 
 
+def _require_size(n_bases: int, path: PathLike) -> None:
+    if n_bases > MAX_BASES:
+        raise InputError(f"{path} is past the limit of {MAX_BASES:,} bases.")
+
+
 def _from_two_bit(path: PathLike) -> Iterator[_Chromosome]:
     with contextlib.closing(TwoBitFile(path)) as file:
-        for name, record in file.records.items():
-            if is_main(name):
-                gaps = record.gap_starts, record.gap_ends
-                yield chromosome_name(name), record.length, file.packed(name, 0, record.length), gaps
+        records = {name: record for name, record in file.records.items() if is_main(name)}
+        _require_size(sum(record.length for record in records.values()), path)
+        for name, record in records.items():
+            gaps = record.gap_starts, record.gap_ends
+            yield chromosome_name(name), record.length, file.packed(name, 0, record.length), gaps
 
 
 def _from_fasta(path: PathLike) -> Iterator[_Chromosome]:

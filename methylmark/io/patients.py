@@ -43,7 +43,7 @@ def repeated_patients(table: pd.DataFrame) -> str | None:
 
 def text_table(source: Samples) -> pd.DataFrame:
     """A file's or a DataFrame's cells as text. A DataFrame's ids become a column."""
-    return _as_text(source) if isinstance(source, pd.DataFrame) else read_table(source)
+    return _as_text(source) if isinstance(source, pd.DataFrame) else read_table(source, max_rows=MAX_ROWS)
 
 
 def read_patients(

@@ -19,19 +19,29 @@ if TYPE_CHECKING:
 
 # What a spreadsheet would run as a formula. A lone sign, such as a strand, is harmless.
 _FORMULA = re.compile(r"^(?=[=@\t\r]|[-+].)")
+_SHEET_ROWS = 1 << 20  # Excel may save this many, though they are empty
 _LONG = 20_000  # rows, from which polars writes a table sooner than pandas, import and all
 
 
-def read_table(path: PathLike, layout: Layout | None = None, *, until: bytes = b"") -> pd.DataFrame:
+def read_table(
+    path: PathLike, layout: Layout | None = None, *, until: bytes = b"", max_rows: int | None = None
+) -> pd.DataFrame:
     """Read a delimited table, or a workbook's first sheet, as text, so that ids keep their zeros.
 
     Empty rows and columns are dropped, and missing cells are NaN. `infer_numbers` turns numeric columns into numbers.
+    A file far past `max_rows` is refused before it is all in memory; the caller counts the rows of any other.
     """
     import polars as pl
 
     with as_text_file(path) as text_file:
         layout = layout or sniff(text_file)
-        body = b"".join(line_blocks(text_file, skip=layout.skip, size=1 << 24, until=until))
+        blocks, n_lines = [], 0
+        for block in line_blocks(text_file, skip=layout.skip, size=1 << 24, until=until):
+            blocks.append(block)
+            if max_rows and (n_lines := n_lines + block.count(b"\n")) > max_rows + _SHEET_ROWS:
+                raise InputError(f"{path} is past the limit of {max_rows:,} rows.")
+    body = b"".join(blocks)
+    blocks.clear()
     cells = parse_cells(body, layout, where=path)
     text = pl.all().str.strip_chars()
     if layout.decimal_comma:

@@ -3,7 +3,6 @@
 import codecs
 import contextlib
 import csv
-import gzip
 import io
 import itertools
 import lzma
@@ -53,8 +52,8 @@ def open_bytes(path: PathLike) -> Iterator[BinaryIO]:
     try:
         with _decompressed(Path(path)) as stream:
             yield stream
-    except (OSError, *_damage()) as error:
-        if getattr(error, "errno", None):  # the system's fault; that of bzip2 has no number
+    except _damage() as error:
+        if getattr(error, "errno", None):  # the system's fault; the OSError of gzip or bzip2 has no number
             raise
         raise InputError(f"{path} is cut off or damaged ({error}). Copy or download it again.") from error
     except UnicodeDecodeError as error:
@@ -75,8 +74,7 @@ def line_blocks(path: PathLike, *, skip: int, size: int, until: bytes = b"") -> 
     """
     end = re.compile(b'^"?' + re.escape(until), re.MULTILINE | re.IGNORECASE)
     with open_bytes(path) as stream:
-        while block := stream.read(size) + stream.readline(MAX_LINE_BYTES):
-            block = (block if b"\n" in block else block.replace(b"\r", b"\n")).removeprefix(codecs.BOM_UTF8)
+        for block in _whole_lines(stream, size, path):
             if skip:
                 *skipped, block = block.split(b"\n", skip)
                 skip -= len(skipped)
@@ -88,6 +86,23 @@ def line_blocks(path: PathLike, *, skip: int, size: int, until: bytes = b"") -> 
                     pass
                 return True
     return False
+
+
+def _whole_lines(stream: BinaryIO, size: int, path: PathLike) -> Iterator[bytes]:
+    left_over = b""
+    while block := left_over + stream.read(size):
+        rest, left_over = stream.readline(MAX_LINE_BYTES), b""
+        if len(rest) == MAX_LINE_BYTES and not rest.endswith(b"\n"):
+            if b"\r" not in rest:
+                raise _long_line(path)
+            rest, _, left_over = rest.rpartition(b"\r")  # lines end in CR alone, where `readline` does not stop
+            rest += b"\r"
+        block += rest
+        yield (block if b"\n" in block else block.replace(b"\r", b"\n")).removeprefix(codecs.BOM_UTF8)
+
+
+def _long_line(path: PathLike) -> InputError:
+    return InputError(f"{path} has a line of over {MAX_LINE_BYTES >> 20} MB, which is past the limit.")
 
 
 def read_ahead(blocks: Iterable[bytes]) -> Iterator[bytes]:
@@ -110,7 +125,7 @@ def head_lines(path: PathLike) -> list[str]:
             if not line:
                 break
             if len(line) == MAX_LINE_BYTES:
-                raise InputError(f"{path} has a line of over {MAX_LINE_BYTES >> 20} MB, which is past the limit.")
+                raise _long_line(path)
             size += len(line)
             lines.append(line.rstrip("\n"))
     return lines
@@ -135,8 +150,8 @@ def sniff(path: PathLike, lines: list[str] | None = None) -> Layout:
     try:
         separator, width = _choose_separator(list(content.values()))
         split = {i: split_line(line, separator) for i, line in content.items()}
-    except csv.Error as error:
-        raise InputError(f"{path} is not a delimited text table: {error}.") from error
+    except InputError as error:
+        raise InputError(f"{path} is not a delimited text table: {error.__cause__}.") from error
     rows = {i: cells for i, cells in split.items() if any(cells)}
     if not rows:
         raise InputError(f"{path} is empty.")
@@ -148,7 +163,10 @@ def sniff(path: PathLike, lines: list[str] | None = None) -> Layout:
 
 def split_line(line: str, separator: str) -> list[str]:
     """The unquoted, unpadded cells of one line."""
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+    except csv.Error as error:
+        raise InputError(f"The line that starts {line[:30]!r} is not a row of a table: {error}.") from error
 
 
 def find_header(rows: list[list[str]], width: int) -> int:
@@ -236,4 +254,4 @@ def _require_bgzf_end(path: Path) -> None:
 def _damage() -> tuple[type[Exception], ...]:
     """xopen takes the fastest zlib that is installed, and each has an error of its own."""
     faster = [sys.modules[name].error for name in ("isal.isal_zlib", "zlib_ng.zlib_ng") if name in sys.modules]
-    return (EOFError, zlib.error, gzip.BadGzipFile, NotImplementedError, zipfile.BadZipFile, lzma.LZMAError, *faster)
+    return (EOFError, zlib.error, OSError, NotImplementedError, zipfile.BadZipFile, lzma.LZMAError, *faster)

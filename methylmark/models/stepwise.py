@@ -22,7 +22,7 @@ from methylmark.panel.steps import Step
 from methylmark.parallel import thread_map
 from methylmark.regions import FeatureMap, GrownRegion, RegionRules, grow_regions
 from methylmark.schema import InputError
-from methylmark.select.forest import ForestSettings
+from methylmark.select.forest import ForestSettings, require_forest_size
 from methylmark.select.matrix import FeatureMatrix
 from methylmark.select.ranking import Ranking, RankingRules, rank_features
 from methylmark.select.rebalancing import rebalanced
@@ -172,6 +172,8 @@ class StepwiseForest(BinaryClassifier):
         """
         if self.max_features < 1 or self.tolerance < 0:
             raise InputError("The largest panel must be 1 or more, and the tolerance 0 or more.")
+        if self.classifier is None:
+            require_forest_size(len(cohort.y))  # now, since the sweep's smaller splits may pass
         splits, rankings = self.sweep_splits(cohort), rankings or self.rank(matrix, cohort)
         self.ranking_ = rankings[0]
         self.ranked_all_ = self.ranking_.ranked_all

@@ -71,6 +71,12 @@ def _tree_seeds(seed: int | tuple[int, ...], settings: ForestSettings) -> np.nda
     return np.random.SeedSequence(seed).generate_state(settings.n_trees, np.uint64)
 
 
+def require_forest_size(n_samples: int) -> None:
+    """Refuse more training samples than the kernel can count."""
+    if n_samples > MAX_SAMPLES:
+        raise InputError(f"A forest takes up to {MAX_SAMPLES:,} samples.")
+
+
 def _kernel_inputs(
     train: np.ndarray, y: np.ndarray, test: np.ndarray, settings: ForestSettings
 ) -> tuple[np.ndarray, ...]:
@@ -78,8 +84,7 @@ def _kernel_inputs(
     values, tested = (np.array(np.transpose(rows), dtype=np.float64, order="C") for rows in (train, test))
     if values.ndim != 2 or not values.size or len(tested) != len(values) or len(y) != len(train):
         raise InputError("A forest needs at least one feature and one sample, and a label for each sample.")
-    if len(train) > MAX_SAMPLES:
-        raise InputError(f"A forest takes up to {MAX_SAMPLES:,} samples.")
+    require_forest_size(len(train))
     if not (np.isfinite(values).all() and np.isfinite(tested).all()):
         raise InputError("A forest cannot take missing or infinite values. Impute them first.")
     order = np.argsort(values, axis=1)

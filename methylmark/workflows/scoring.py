@@ -15,6 +15,7 @@ from methylmark import schema
 from methylmark.io.atomic import PathLike
 from methylmark.io.file_ids import ids_of_files
 from methylmark.io.samples import require_unique
+from methylmark.io.scratch import DiskFull
 from methylmark.panel.frozen import Panel
 from methylmark.panel.loading import load_panel
 from methylmark.parallel import worker_count
@@ -89,6 +90,8 @@ def map_inputs(
             return function(read_for(panel, path, replace(share, sample_id=sample_id)))
         except InputError as error:
             return error
+        except DiskFull:
+            raise
         except OSError as error:
             return InputError(f"{error.filename or path}: {error.strerror or error}.")
 
