@@ -10,13 +10,16 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from methylmark.fragments.sources import ABSENT, MINOR, Source
-from methylmark.io.alignments import mismatch
+from methylmark.io.alignments import build_of, mismatch
 from methylmark.io.atomic import PathLike
 from methylmark.io.packed_genome import PackedGenome
 from methylmark.io.spans import Spans
 from methylmark.schema import InputError
 
 MOTIF_LENGTH, MAX_LENGTH = 4, 1000
+
+# About 0.3% of hg19 lies past the ends of hg38's chromosomes, and the reverse. Nothing else shows a BED file's build.
+_MOST_PAST_END, _FEW_PAST_END = 0.0005, 100
 
 # Why fragments are dropped, in the order of the filters.
 DROPPED = {
@@ -91,7 +94,7 @@ def scan_file(
             fragments = _filtered(*chunk, genome, blacklist, source.totals)
             for tally in tallies:
                 tally.add(counts[tally.name], fragments)
-    _require_fragments(path, source.totals)
+    _require_fragments(path, source.totals, is_human=build_of(genome.sizes) is not None)
     return Scan(counts, source.totals)
 
 
@@ -123,10 +126,13 @@ def _filtered(
     return placed if keep.all() else Fragments(chrom[keep], placed.start[keep], placed.end[keep])
 
 
-def _require_fragments(path: PathLike, totals: Counter[str]) -> None:
+def _require_fragments(path: PathLike, totals: Counter[str], *, is_human: bool) -> None:
     astray = totals["dropped_unknown_chromosome"] + totals["dropped_past_end"]
     if astray > totals["fragments"] + totals["dropped_blacklist"]:
         raise mismatch(path, f"most fragments ({astray:,}) lie on chromosomes that it lacks, or past their ends")
+    past = totals["dropped_past_end"]
+    if is_human and past > max(_MOST_PAST_END * totals["fragments"], _FEW_PAST_END):
+        raise mismatch(path, f"{past:,} fragments lie past its chromosomes' ends, as those of another build do")
     if not totals["fragments"]:
         reason = max(DROPPED, key=lambda name: totals[name])
         cause = f"{totals[reason]:,} {DROPPED[reason]}" if totals[reason] else "it holds no mapped pairs"

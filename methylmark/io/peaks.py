@@ -16,6 +16,7 @@ MAX_PEAKS = 5_000_000
 
 _SCORE, _THICK_START, _THICK_END = 4, 6, 7
 _SIGNAL = {".narrowpeak": 6, ".broadpeak": 6, ".gappedpeak": 12}
+_BY_WIDTH = {10: ".narrowpeak", 15: ".gappedpeak"}  # ENCODE names its peak files .bed.gz
 
 
 def read_peaks(path: PathLike) -> pd.DataFrame:
@@ -28,6 +29,7 @@ def read_peaks(path: PathLike) -> pd.DataFrame:
     if skip is None or len(rows[skip]) <= _SCORE:
         raise InputError(f"{path} holds no peaks with a signal. Give narrowPeak, gappedPeak, or BED with a score.")
     kind = next((suffix.lower() for suffix in Path(path).suffixes if suffix.lower() in _SIGNAL), "")
+    kind = kind or _BY_WIDTH.get(len(rows[skip]), "")
     try:
         with open_bytes(path) as stream:
             table = pd.read_csv(stream, sep=r"\s+", header=None, skiprows=skip, dtype={0: str}, nrows=MAX_PEAKS + 1)
@@ -36,12 +38,19 @@ def read_peaks(path: PathLike) -> pd.DataFrame:
             thick = table[_THICK_END] > table[_THICK_START]
             start, end = start.mask(thick, table[_THICK_START]), end.mask(thick, table[_THICK_END])
         signal = table[_SIGNAL.get(kind, _SCORE)].astype(float)
+        if not (signal > 0).any():  # MACS3's hmmratac fills in the score alone
+            signal = pd.to_numeric(table[_SCORE], errors="coerce").fillna(0)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} has a line that is not a peak, or is cut off ({str(error).strip()}).") from error
     if len(table) > MAX_PEAKS:
         raise InputError(f"{path} has over {MAX_PEAKS:,} peaks, which is past the limit.")
     if not ((start >= 0) & (end > start) & np.isfinite(signal)).all():
         raise InputError(f"{path}: each peak needs a 0-based start, a larger end and a signal.")
+    if not (signal > 0).any():
+        raise InputError(
+            f"{path} gives every peak a signal of 0, so none can be ranked. If MACS3's hmmratac wrote it, call the "
+            "peaks again with a release that writes narrowPeak."
+        )
     chrom = table[0].map({name: chromosome_name(name) for name in table[0].unique()})
     return pd.DataFrame({"chrom": chrom, "start": start, "end": end, "signal": signal})
 

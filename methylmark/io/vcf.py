@@ -12,7 +12,7 @@ from methylmark.io.text import MAX_LINE_BYTES, open_bytes
 from methylmark.schema import InputError
 
 _BLOCK_BYTES = 1 << 25
-_FIELDS = {"chrom": 0, "position": 1, "ref": 3, "alt": 4, "filter": 6, "format": 8, "sample": 9}
+_FIELDS = {"chrom": 0, "position": 1, "ref": 3, "alt": 4, "filter": 6, "info": 7, "format": 8, "sample": 9}
 # dbSNP names the human chromosomes by RefSeq accession.
 _REFSEQ = {f"NC_{number:06d}": f"chr{name}" for number, name in enumerate([*range(1, 23), "X", "Y"], start=1)}
 
@@ -87,16 +87,23 @@ def _changes(records: pl.DataFrame, sample: bool) -> pl.DataFrame:
 
 
 def _with_support(alleles: pl.LazyFrame) -> pl.LazyFrame:
-    """AD lists a count for each allele, except in VarScan's files, where RD has the reference's."""
+    """AD lists a count for each allele, except in VarScan's files, where RD has the reference's.
+
+    LoFreq, and bcftools by default, give only INFO's DP4: the reference's reads on each strand, then all the others'.
+    """
 
     def field(key: str) -> pl.Expr:
         place = pl.col("format").str.extract(rf"^(.*?)\b{key}\b").str.count_matches(":", literal=True)
         return pl.col("sample").str.split(":").list.get(place, null_on_oob=True)
 
     listed = pl.concat_str(field("RD"), field("AD"), separator=",", ignore_nulls=True).str.split(",")
+    dp4 = pl.col("info").str.extract(r"(?:^|;)DP4=([\d,]+)").str.split(",").cast(pl.List(pl.Int64), strict=False)
+    by_strand = pl.when(dp4.list.len() == 4).then(
+        pl.concat_list(dp4.list.head(2).list.sum(), dp4.list.tail(2).list.sum())
+    )
     counts, allele, reads = pl.col("counts"), pl.col("allele"), pl.col("alt_reads")
     alleles = alleles.with_columns(
-        counts=listed.cast(pl.List(pl.Int64), strict=False),
+        counts=pl.when(listed.list.len() > 1).then(listed.cast(pl.List(pl.Int64), strict=False)).otherwise(by_strand),
         genotype=field("GT").str.extract_all(r"\d+").cast(pl.List(pl.Int64), strict=False),
     ).with_columns(alt_reads=counts.list.get(allele, null_on_oob=True))
     genotype = pl.col("genotype")

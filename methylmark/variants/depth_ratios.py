@@ -100,6 +100,12 @@ class DepthBins:
             raise InputError(f"The panel of normals does not have bins of {self.size:,} bases. Set --bin-size.")
         keys = zip(table[chrom].astype(str).map(chromosome_name), numbers[start] // self.size, strict=True)
         known = dict(zip(keys, numbers[median], strict=True))
+        if past := [
+            key for key, value in known.items() if key[1] >= self.n_bins.get(key[0], np.inf) and pd.notna(value)
+        ]:
+            raise InputError(
+                f"The panel of normals runs past the end of {past[0][0]} in the GC track. Give one of the same build."
+            )
         own = zip(self.table["chrom"], self.table["start"] // self.size, strict=True)
         medians = np.array([known.get(key, np.nan) for key in own], dtype=float)
         if np.isfinite(medians).sum() < MIN_BINS:

@@ -82,6 +82,8 @@ def mutation_counts(mutations: pd.DataFrame, bin_size: int) -> tuple[pd.DataFram
         )
     at = at.astype(np.int64) - 1
     chrom = chrom.map({name: chromosome_name(str(name)) for name in chrom.unique()}).astype(object)
+    once = ~pd.concat([sample, chrom, at], axis=1).duplicated().to_numpy()  # annotators write a row per transcript
+    sample, chrom, at = sample[once], chrom[once], at[once]
     bins = Bins((at.groupby(chrom).max() + 1).to_dict(), bin_size)
     column = (chrom.map(bins.first) + at // bin_size).dropna()
     row, names = pd.factorize(sample[chrom.isin(list(bins.first))].astype(str), sort=True)

@@ -24,6 +24,7 @@ from methylmark.workflows import trainers
 from methylmark.workflows.feature_inputs import read_features
 
 _COLUMN_SETTINGS = ("label", "group", "stage", "time", "event", "covariates", "ca19_9", "leave_out")
+_FEW_DEEP = 0.1  # past this share of deep samples, a shallow study is a mixed one
 
 
 def train(
@@ -74,13 +75,21 @@ def train(
 def passing_samples(data: AnnData, keep_failed: bool = False) -> AnnData:
     """The samples that pass the quality gates.
 
-    Where most fail on coverage, the study is simply shallower than the paper's. That gate then becomes half the
-    median coverage, here and for the samples that the panel will score.
+    A study that is evenly shallower than the paper's fails its coverage gate by design. That gate then becomes half
+    the median coverage, here and for the samples that the panel will score. A gate that the user set stays.
     """
     if GATES not in data.uns:
         return data
     gates, coverage = Gates(**data.uns[GATES]), float(data.obs["coverage"].median())
-    if coverage < gates.min_coverage:
+    if coverage < gates.min_coverage == Gates().min_coverage:
+        deep = data.obs["coverage"] >= gates.min_coverage
+        deep &= data.obs["fragments"] > 2 * data.obs["fragments"].median()
+        if deep.mean() > _FEW_DEEP and not keep_failed:
+            raise InputError(
+                f"Most samples fail the coverage gate, while {deep.sum()} pass with over twice the median's fragments: "
+                f"{some_of(data.obs_names[deep])}. A model would learn depth. Thin the deep files (samtools view -s) "
+                "and scan again, or pass --keep-failed if cases and controls are alike in depth."
+            )
         add_note(
             data,
             f"Most samples cover under {gates.min_coverage:.0%} of the genome, so the coverage gate is half their "

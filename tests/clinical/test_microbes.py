@@ -115,3 +115,23 @@ def test_damage_gives_shares_or_a_clear_error(text, start, cut, insert, tmp_path
     with contextlib.suppress(InputError):
         totals = read_abundances(written(tmp_path, "damaged.txt", text[:at] + insert + text[at + cut :])).X.sum(axis=1)
         assert np.allclose(totals[~np.isnan(totals)], 1)
+
+
+def test_mothur_as_it_writes_its_files(tmp_path):
+    shared = "label\tGroup\tnumASVs\tASV1\tASV2\t\n0.03\tA\t2\t1\t3\t\n"
+    path = written(tmp_path, "final.opti_mcc.0.03.subsample.shared", shared)
+    rows = [f"ASV0{i}\t9\tRoot(100);Bacteria(100);p;c;o;{name}(99);uncultured(98);\n" for i, name in enumerate("FG", 1)]
+    written(tmp_path, "final.opti_mcc.0.03.cons.taxonomy", "OTU\tSize\tTaxonomy\n" + "".join(rows))
+    assert read_abundances(path, rank="genus").to_df().loc["A"].to_dict() == {
+        "F_unclassified": 0.25,
+        "G_unclassified": 0.75,
+    }
+    with pytest.raises(InputError, match="another label"):
+        read_abundances(written(tmp_path, "final.opti_mcc.shared", shared.replace("0.03", "0.01")))
+
+
+def test_a_gtdb_profile_counts_no_clade_twice(tmp_path):
+    genus = "d__Bacteria;p__P;c__C;o__O;f__F;g__G"
+    rows = [f"{genus.rsplit(';', cut)[0]}\t100" for cut in range(6)] + [f"{genus};s__G a\t75", f"{genus};s__G b\t25"]
+    path = written(tmp_path, "A.txt", "\n".join(["#mpa_vJan21", "#clade_name\trelative_abundance", *rows]))
+    assert read_abundances(path).to_df().loc["A"].to_dict() == {"G_a": 0.75, "G_b": 0.25}

@@ -11,11 +11,14 @@ import methylmark as mm
 from methylmark.fragments import extraction, tracks
 from methylmark.fragments.ends import Lengths, Motifs
 from methylmark.fragments.enrichment import read_gmt
+from methylmark.fragments.scan import scan_file
 from methylmark.io import alignments as flags
+from methylmark.io.alignments import human_lengths
 from methylmark.io.downloads import CACHE_VARIABLE, cached_path
 from methylmark.io.feature_table import read_feature_table
 from methylmark.io.fragment_bed import fragment_chunks
-from methylmark.io.packed_genome import load_genome
+from methylmark.io.packed_genome import PackedGenome, load_genome
+from methylmark.io.spans import Spans
 from methylmark.simulate.bam import _block, paired_reads, write_bam
 from methylmark.simulate.wgs import toy_genome
 
@@ -195,3 +198,16 @@ def test_any_damaged_records_are_read_or_refused(tiny, tmp_path, changes):
         content[-at] = value
     (tmp_path / "x.bam").write_bytes(_block(bytes(content)) + _block(b""))
     result_or_message(lambda: mm.fragments.scan_file(tmp_path / "x.bam", genome, [Lengths(), Motifs(genome)]))
+
+
+@pytest.mark.parametrize(("build", "other"), [("hg19", "hg38"), ("hg38", "hg19")])
+def test_a_bed_file_of_the_other_human_build_is_refused(build, other, tmp_path):
+    sizes = human_lengths(build)
+    lengths, none = np.array(list(sizes.values())), np.empty(0, np.int64)
+    genome = PackedGenome(list(sizes), lengths, none.astype(np.uint8), Spans(none), lengths.cumsum() - lengths)
+    for name in (build, other):
+        rows = (f"{c}\t{at}\t{at + 160}\n" for c, n in human_lengths(name).items() for at in range(0, n - 160, 50_000))
+        (tmp_path / f"{name}.bed").write_text("".join(rows))
+    assert scan_file(tmp_path / f"{build}.bed", genome, []).totals["fragments"] > 60_000
+    with pytest.raises(mm.InputError, match="another build"):
+        scan_file(tmp_path / f"{other}.bed", genome, [])

@@ -8,8 +8,10 @@ from scipy.special import expit
 from scipy.stats import fisher_exact
 
 import methylmark as mm
+from methylmark.fragments.settings import GATES
 from methylmark.models.family import FamilyModel
 from methylmark.simulate.wgs_cohort import wgs_patients, write_wgs_cohort
+from methylmark.workflows.training import passing_samples
 
 QUICK = {"n_folds": 3, "n_repeats": 1}
 CANCER = {"label": "diagnosis", "case": "PDAC", "control": "CP", **QUICK}
@@ -176,3 +178,16 @@ def test_griffin_beats_its_authors(shared):
     result = mm.train(shared / "cfdna/griffin/delfi_features.tsv.gz", label="status", case=1, control=0)
     assert result.families["features"].sum() == 810
     assert result.auc >= 0.95
+
+
+def test_the_coverage_gate_is_lowered_only_for_an_evenly_shallow_study():
+    def scanned(coverage, gate=0.5):
+        obs = pd.DataFrame({"coverage": coverage, "fragments": 1e7 * np.array(coverage)}).rename(index=str)
+        return AnnData(obs=obs, uns={GATES: {"min_coverage": gate}})
+
+    kept = passing_samples(scanned([0.1] * 9 + [0.01]))
+    assert (kept.n_obs, kept.uns[GATES]["min_coverage"]) == (9, 0.05)
+    with pytest.raises(mm.InputError, match="would learn depth"):
+        passing_samples(scanned([0.1] * 6 + [0.7] * 4))
+    with pytest.raises(mm.InputError, match="Every sample fails"):
+        passing_samples(scanned([0.1] * 10, gate=0.3))

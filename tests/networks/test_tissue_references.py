@@ -14,6 +14,7 @@ from methylmark.simulate.tissue_references import atac_study, tumor_mutations
 from methylmark.stats.quasi_likelihood import common_dispersion, each_against_the_rest
 from methylmark.stats.tmm import effective_sizes, tmm_factors
 from methylmark.stats.voom import voom
+from methylmark.variants.mutation_density import mutation_counts
 from methylmark.variants.peak_counting import count_at_peaks
 
 R = {
@@ -135,3 +136,17 @@ def test_any_peak_file_gives_peaks_or_an_error(tmp_path, rows):
     except mm.InputError:
         return
     assert (peaks["end"] > peaks["start"]).all()
+
+
+def test_peaks_with_no_signal_go_by_their_score_or_are_refused(tmp_path):
+    (tmp_path / "a.narrowPeak").write_text("1\t100\t900\tp\t83\t.\t0\t0\t0\t40\n")
+    (tmp_path / "encode.bed").write_text("1\t100\t900\tp\t1000\t.\t7.5\t9\t8\t40\n")
+    assert [read_peaks(tmp_path / name)["signal"][0] for name in ("a.narrowPeak", "encode.bed")] == [83, 7.5]
+    (tmp_path / "a.gappedPeak").write_text("1\t100\t900\tp\t0\t.\t150\t850\t0\t2\t50,50\t50,700\t0\t0\t0\n")
+    with pytest.raises(mm.InputError, match="hmmratac"):
+        read_peaks(tmp_path / "a.gappedPeak")
+
+
+def test_a_mutation_counts_once_however_many_transcripts_it_has():
+    rows = pd.DataFrame({"sample": ["a", "a", "b", "b"], "chrom": "1", "pos": [5, 5, 5, 6]})
+    assert mutation_counts(rows, 1000)[0][0].tolist() == [1, 2]

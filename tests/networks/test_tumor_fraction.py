@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 import methylmark as mm
 from methylmark.io.wig import Track, read_wig, write_wig
 from methylmark.simulate.copy_number import mixed_counts
+from methylmark.variants.depth_ratios import DepthBins
 from methylmark.variants.read_counts import count_reads
 from methylmark.workflows.tumor_fractions import depth_normals
 
@@ -103,3 +104,11 @@ def test_any_wig_gives_a_track_or_an_error(tmp_path, lines):
     except mm.InputError:
         return
     assert track.values["chr1"].tolist() == [7] * len(track.values["chr1"])
+
+
+def test_normals_that_run_past_the_genome_are_refused(shared):
+    folder = shared / "cfdna/ichorcna"
+    bins = DepthBins.of(read_wig(folder / "gc_hg38_1000kb.wig.gz"), None, size=10**6, genome="hg38", blacklist=None)
+    assert np.isfinite(bins.normal_medians(folder / "pon_hg38_1Mb.tsv.gz")).mean() > 0.5
+    with pytest.raises(mm.InputError, match="same build"):
+        bins.normal_medians(folder / "pon_hg19_1Mb.tsv.gz")

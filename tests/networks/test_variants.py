@@ -152,3 +152,12 @@ def test_any_vcf_gives_calls_or_an_error(files, tmp_path, rows):
     except mm.InputError:
         return
     assert (calls["ref"] != calls["alt"]).all()
+
+
+def test_counts_come_from_dp4_where_there_is_no_ad(tmp_path):
+    rows = [
+        f"1\t{at}\t.\tA\tG\t50\tPASS\t{info}" for at, info in [(5, "DP4=0,0,4,5"), (9, "SB=0;DP4=3,2,1,0"), (20, ".")]
+    ]
+    (tmp_path / "a.vcf").write_text("\n".join(["#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO", *rows, ""]))
+    (found,) = vcf_changes(tmp_path / "a.vcf", sample=True)
+    assert found.select("depth", "alt_reads", "all_reads").rows() == [(9, 9, True), (6, 1, False), (None, None, False)]

@@ -1,6 +1,7 @@
 """Relative abundances from any supported format."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -24,6 +25,7 @@ AS_LISTED = "otu"
 MAX_VALUES = 200_000_000
 
 _NO_TAXON = ("unclassified", "unknown", "unmapped", "-1")  # reads that matched nothing
+_DISTANCE = re.compile(r"\.0\.\d+\.cons\.")
 
 
 def read_abundances(
@@ -87,7 +89,7 @@ def _read_file(path: Path, taxonomy: PathLike | None, known_samples: Sequence[st
     stored = table.values.data if sparse.issparse(table.values) else table.values
     if not (np.isfinite(stored) & (stored >= 0)).all():
         raise InputError(f"{path} has negative or missing abundances. Give counts or shares, not their logarithms.")
-    taxonomy = taxonomy or _taxonomy_beside(path)
+    taxonomy = taxonomy or _taxonomy_beside(path, table.label)
     if taxonomy is None:
         return table
     known = read_taxonomy(Path(taxonomy))
@@ -98,10 +100,17 @@ def _read_file(path: Path, taxonomy: PathLike | None, known_samples: Sequence[st
     return table._replace(lineages=[known[otu_key(name)] for name in table.ids])
 
 
-def _taxonomy_beside(path: Path) -> Path | None:
+def _taxonomy_beside(path: Path, label: str) -> Path | None:
+    """mothur adds the label, and steps such as ``subsample``, to a run's name. Each label numbers its OTUs anew."""
     stem, shared, _ = path.name.rpartition(".shared")
-    beside = path.parent.glob("*.cons.taxonomy") if shared else ()
+    run = stem.partition(f".{label}.")[0]
+    beside = sorted(path.parent.glob("*.cons.taxonomy")) if shared else []
     found = [other for other in beside if other.name.startswith(f"{stem}.")]
+    found = found or [other for other in beside if other.name == f"{run}.{label}.cons.taxonomy"]
+    if same := [other for other in found if f".{label}." in other.name]:
+        found = same
+    elif found and _DISTANCE.search(found[0].name):
+        raise InputError(f"{found[0]} is for another label than {label}, which {path.name} has. Give its --taxonomy.")
     if len(found) > 1:
         raise InputError(f"Several taxonomies lie beside {path}: {schema.some_of(found)}. Choose with --taxonomy.")
     return found[0] if found else None

@@ -15,6 +15,7 @@ class Counts(NamedTuple):
     ids: list[str]  # of OTUs, or clades
     lineages: list[str]  # as text; the id itself where the file gives none
     values: Any  # samples x ids, dense or sparse
+    label: str = ""  # mothur's name for the clustering, such as 0.03
 
 
 def require_size(n_samples: int, n_taxa: int, where: object) -> None:

@@ -37,7 +37,7 @@ def read_delimited(path: Path, known_samples: Sequence[str] = ()) -> Counts:
     columns = {
         name: column for name, column in zip(layout.header, cells, strict=True) if name or column.is_not_null().any()
     }
-    if [name_key(name) for name in list(columns)[:3]] == ["label", "group", "numotus"]:
+    if re.fullmatch(r"label group num[a-z]+", " ".join(map(name_key, list(columns)[:3]))):  # numOtus, or numASVs
         return _mothur(columns, layout, path)
     return _clades_by_samples(columns, layout, lines, path, known_samples)
 
@@ -78,7 +78,7 @@ def _mothur(columns: dict[str, pl.Series], layout: Layout, path: Path) -> Counts
     first = labels.eq_missing(labels[0])
     samples, ids = _names(groups.filter(first), path), [name for name, _ in otus]
     values = _numbers({name: column.filter(first) for name, column in otus}, samples, layout, path)
-    return Counts(samples, ids, ids, values)
+    return Counts(samples, ids, ids, values, label=labels[0] or "")
 
 
 def _clades_by_samples(
@@ -101,7 +101,9 @@ def _clades_by_samples(
     elif len(names) == 1 and _UNNAMED.fullmatch(names[0]):
         names = [_profile_sample(lines, path)]
     require_size(len(names), len(ids), path)
-    leaf = np.flatnonzero(leaves(ids))
+    # MetaPhlAn's GTDB profiles list every clade too, but with semicolons. Elsewhere a short lineage has its own reads.
+    is_metaphlan = name_key(corner) == "cladename"
+    leaf = np.flatnonzero(leaves([name.replace(";", "|") for name in ids] if is_metaphlan else ids))
     samples = names if set(names) <= set(known_samples) else [_PROFILE_SUFFIX.sub("", name) for name in names]
     return Counts(samples, [ids[i] for i in leaf], [lineages[i] for i in leaf], values[leaf].T)
 

@@ -13,6 +13,10 @@ _RANK_OF = {letter: rank for rank, letter in enumerate("kpcofgst")} | {"d": 0}
 _CONFIDENCE = re.compile(r"\([\d.]+\)$")
 _BINOMIAL = re.compile(r"\[?[A-Z][a-z]+\]?_[a-z]{2}.*")
 _NAMED_CLADE = re.compile(r"[pcofg]__(?!.*(?i:unclassified|unknown|uncultured|noname)).+")
+# SILVA and older mothur give these names to unrelated clades, which must not be summed as one.
+_PLACEHOLDER = re.compile(
+    r"(?i)(uncultured|unidentified|unclassified|unknown)(_(bacterium|organism|family|[a-z]{2}))?|(\w+_)?metagenome|incertae_sedis"
+)
 _R_SEPARATOR = re.compile(r"\.(?=[pcofgst]__)")  # what make.names leaves of | and ;
 
 
@@ -20,6 +24,7 @@ _R_SEPARATOR = re.compile(r"\.(?=[pcofgst]__)")  # what make.names leaves of | a
 def parse_lineage(text: str) -> Lineage:
     """The names in a lineage. A lone name has a rank only if it has a prefix, or looks like a species."""
     parts = [_CONFIDENCE.sub("", part.strip()).strip('"') for part in re.split("[|;]", _R_SEPARATOR.sub("|", text))]
+    parts = parts[1:] if parts[0].casefold() == "root" else parts  # RDP's lineages start above the kingdom
     names = [""] * len(RANKS)
     for position, part in enumerate(parts):
         prefixed = _PREFIXED.fullmatch(part)
@@ -27,7 +32,7 @@ def parse_lineage(text: str) -> Lineage:
         rank = _RANK_OF[prefixed[1]] if prefixed and prefixed[1] else position
         if len(parts) == 1 and not prefixed:
             rank = SPECIES if _BINOMIAL.fullmatch(name) else len(RANKS)
-        if rank < len(RANKS):
+        if rank < len(RANKS) and not (rank and _PLACEHOLDER.fullmatch(name)):
             names[rank] = name
     genus, species = names[GENUS:]
     if genus and species[:1].islower():  # Greengenes gives the epithet alone
