@@ -8,10 +8,11 @@ import pandas as pd
 from methylmark.ehr import codes, features
 from methylmark.ehr.dates import DAYS_IN_YEAR, NEVER, NO_DAY, day_of, days_in
 from methylmark.ehr.records import Events, Records, Sample
-from methylmark.ehr.settings import CohortRules, PhewasRules
+from methylmark.ehr.settings import PANCREATIC_CANCER, CohortRules, PhewasRules
 from methylmark.schema import InputError
 
 _DAY_BITS = 21
+_WITHOUT_SITE = ("C25", "C25.X", "ICD9:157")  # pancreatic cancer with no subcode, which must not make a control
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,9 @@ class Cohorts:
     validation_clear: np.ndarray
     last_visits: np.ndarray  # of the development and validation patients together
     attrition: pd.DataFrame
-    # The chance of an onset within `control_lead_years`, from the person-time up to the split and after it. A
-    # cohort's share of cases is no such thing: it gathers cases over many years, and those who die leave early.
+    # The chance of an onset within `control_lead_years` at each cohort's ages, from the person-time up to the split
+    # and after it. A cohort's share of cases is no such thing: it gathers cases over many years, and those who die
+    # leave early.
     early_risk: float
     later_risk: float
 
@@ -90,8 +92,10 @@ def define_cohorts(
     development = everyone.branch("development", f"last visit by {rules.development_until}", early)
     validation = everyone.branch("validation", f"last visit after {rules.development_until}", ~early)
 
-    visit = _random_visits(visits, first, last - days_in(phewas.follow_up_years), records.birth, random_state)
-    phewas_day = np.where(is_case, onset - days_in(phewas.case_lead_years), visit)
+    lots, latest = _lots(records.birth, first, random_state), last - days_in(phewas.follow_up_years)
+    on_visits = phewas.control_time == "visit"
+    drawn = _random_visits(visits, first, latest, lots) if on_visits else _random_days(first, latest, lots)
+    phewas_day = np.where(is_case, onset - days_in(phewas.case_lead_years), drawn)
     rule = f"development, with an earlier visit (controls: and {phewas.follow_up_years:g} years of follow-up)"
     pool = development.branch("PheWAS", rule, first < phewas_day)
 
@@ -101,7 +105,11 @@ def define_cohorts(
     entry = np.maximum(first + days_in(rules.history_years), records.birth + days_in(rules.older_than))
     entry[records.birth == NO_DAY] = NEVER
     leaving, split = np.where(is_case, onset, last), day_of(rules.development_until)
-    horizon = days_in(rules.control_lead_years)
+
+    def risk(cohort: _Funnel, since: np.ndarray, until: np.ndarray, ill: np.ndarray) -> float:
+        birth, horizon = records.birth, days_in(rules.control_lead_years)
+        return _risk(since - birth, until - birth, ill, horizon, (day - birth)[cohort.left])
+
     columns = ["cohort", "rule", "cases_removed", "controls_removed", "cases", "controls"]
     return Cohorts(
         development=development.sample(day),
@@ -111,33 +119,55 @@ def define_cohorts(
         validation_clear=clear[validation.left],
         last_visits=last[everyone.left],
         attrition=pd.DataFrame(everyone.rows, columns=columns),
-        early_risk=_risk(entry, np.minimum(leaving, split), is_case & (onset <= split), horizon),
-        later_risk=_risk(np.maximum(entry, split), leaving, is_case, horizon),
+        early_risk=risk(development, entry, np.minimum(leaving, split), is_case & (onset <= split)),
+        later_risk=risk(validation, np.maximum(entry, split), leaving, is_case),
     )
 
 
 def onsets(records: Records, rules: CohortRules) -> np.ndarray:
     """The first day on which each patient had an outcome code, or `NEVER`."""
-    return records.diagnoses.of(codes.among(records.diagnoses.names, rules.outcome_codes)).first_day(len(records))
+    wanted = codes.among(records.diagnoses.names, rules.outcome_codes)
+    if rules.outcome_codes == PANCREATIC_CANCER:
+        wanted |= np.isin(records.diagnoses.names, _WITHOUT_SITE)
+    return records.diagnoses.of(wanted).first_day(len(records))
 
 
-def _risk(entry: np.ndarray, leaving: np.ndarray, is_case: np.ndarray, horizon: int) -> float:
-    """The risk within `horizon` days, at the rate of onsets among patients between their entry and their leaving."""
-    followed = leaving > entry
-    days = (leaving - entry)[followed].sum(dtype=np.int64)
-    return float(-np.expm1(-horizon * np.count_nonzero(is_case & followed) / max(days, 1)))
+def _risk(entry: np.ndarray, leaving: np.ndarray, is_case: np.ndarray, horizon: int, ages: np.ndarray) -> float:
+    """The risk within `horizon` of patients aged `ages`, from the onsets between the ages of `entry` and `leaving`.
 
-
-def _random_visits(visits: Events, first: np.ndarray, latest: np.ndarray, birth: np.ndarray, seed: int) -> np.ndarray:
-    """For each patient a random day with a visit, after their `first` and by their `latest`; else `NO_DAY`.
-
-    Each day's lot is a hash of the patient's own dates, so that other patients and the order of rows change nothing.
+    All are in days. The rate rises exponentially with age, and a cohort is seldom as old as the time at risk.
     """
+    followed = leaving > entry
+    spans, onset_ages = (leaving - entry)[followed].astype(float), leaving[followed & is_case]
+    if not len(onset_ages) or not len(ages):
+        return 0.0
+    middles = entry[followed] + spans / 2
+    mean = np.average(middles, weights=spans)
+    variance = np.average((middles - mean) ** 2 + spans**2 / 12, weights=spans)
+    rise = (onset_ages.mean() - mean) / variance
+    rate = len(onset_ages) / spans.sum() * np.exp(rise * (ages.mean() + horizon / 2 - mean))
+    return float(-np.expm1(-horizon * rate))
+
+
+def _lots(birth: np.ndarray, first: np.ndarray, seed: int) -> np.ndarray:
+    """A hash of each patient's own dates, so that other patients and the order of rows change no draw."""
+    seeds = _mixed(np.full(len(first), seed, dtype=np.uint64))
+    return _mixed(_mixed(seeds + birth.astype(np.uint64)) + first.astype(np.uint64))
+
+
+def _random_days(first: np.ndarray, latest: np.ndarray, lots: np.ndarray) -> np.ndarray:
+    """For each patient a random day after their `first` and by their `latest`; else `NO_DAY`.
+
+    A case's time is any day. Visits come in runs, so a control taken at one would have more recent codes.
+    """
+    offset = lots % np.maximum(latest - first, 1).astype(np.uint64)
+    return np.where(latest > first, first + 1 + offset.astype(np.int32), NO_DAY).astype(np.int32)
+
+
+def _random_visits(visits: Events, first: np.ndarray, latest: np.ndarray, salt: np.ndarray) -> np.ndarray:
+    """The same, among the days with a visit."""
     open_days = visits.take(
         np.flatnonzero((visits.day > first[visits.patient]) & (visits.day <= latest[visits.patient]))
-    )
-    salt = _mixed(
-        _mixed(_mixed(np.full(len(first), seed, dtype=np.uint64)) + birth.astype(np.uint64)) + first.astype(np.uint64)
     )
     days = (open_days.day - NO_DAY).astype(np.uint64)
     lots = _mixed(salt[open_days.patient] + days) << _DAY_BITS | days

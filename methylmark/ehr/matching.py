@@ -10,6 +10,9 @@ from methylmark.ehr import features
 from methylmark.ehr.dates import DAYS_IN_YEAR
 from methylmark.ehr.records import MALE, SEXES, Records, Sample
 
+BALANCED = 0.1  # the usual limit on a standardised difference
+
+_MOST_SET_ASIDE = 0.25  # of the cases
 _FIRST_NEIGHBOURS = 8
 _TAKEN_PER_TREE = 0.02  # of the free controls
 
@@ -24,7 +27,7 @@ class Matching:
 
     @property
     def sample(self) -> Sample:
-        """The cases that found a control, and their controls."""
+        """The cases that found close controls, and their controls."""
         return self.pool.take(self.case_of >= 0)
 
     @property
@@ -57,7 +60,10 @@ def demographics(records: Records, sample: Sample) -> pd.DataFrame:
 
 
 def match_controls(records: Records, pool: Sample, *, ratio: int = 4, random_state: int = 0) -> Matching:
-    """Give each case its `ratio` nearest controls of the same sex. No control serves twice."""
+    """Give each case its `ratio` nearest controls of the same sex. No control serves twice.
+
+    If the groups still differ, the worst-matched sets are left out until they do not, up to a quarter of them.
+    """
     table = demographics(records, pool).assign(codes=np.diff(features.code_matrix(records, pool).indptr))
     # On the log scale 2 codes against 12 matters more than 102 against 112, and use of care is a difference.
     points = _whitened(np.column_stack([table["age"], np.log1p(table["history_years"]), np.log1p(table["codes"])]))
@@ -68,7 +74,27 @@ def match_controls(records: Records, pool: Sample, *, ratio: int = 4, random_sta
         owner = nearest_unused(points[cases], points[controls], ratio)
         chosen = cases[owner[owner >= 0]]
         case_of[controls[owner >= 0]], case_of[chosen] = chosen, chosen
-    return Matching(pool, table, case_of)
+    return Matching(pool, table, _balanced(case_of, table.drop(columns="sex").to_numpy(float), pool.y == 1))
+
+
+def _balanced(case_of: np.ndarray, values: np.ndarray, is_case: np.ndarray) -> np.ndarray:
+    """Without the fewest sets that it takes, of those that pull hardest the way that the groups differ."""
+    controls = np.flatnonzero((case_of >= 0) & ~is_case)
+    cases, sets, sizes = np.unique(case_of[controls], return_inverse=True, return_counts=True)
+    if len(cases) < 2:
+        return case_of
+    spread = np.sqrt((values[is_case].var(axis=0, ddof=1) + values[~is_case].var(axis=0, ddof=1)) / 2)
+    values = values / np.where(spread > 0, spread, np.inf)
+    sums = np.column_stack([np.bincount(sets, column) for column in values[controls].T])
+    gaps = values[cases] - sums / sizes[:, None]
+    order = np.argsort(gaps @ gaps.mean(axis=0), kind="stable")
+    kept = np.arange(1, len(cases) + 1)
+    means = (
+        values[cases[order]].cumsum(axis=0) / kept[:, None],
+        sums[order].cumsum(axis=0) / sizes[order].cumsum()[:, None],
+    )
+    enough = kept[(np.abs(means[0] - means[1]).max(axis=1) < BALANCED) & (kept >= (1 - _MOST_SET_ASIDE) * len(cases))]
+    return np.where(np.isin(case_of, cases[order[enough.max() :]]), -1, case_of) if len(enough) else case_of
 
 
 def _whitened(points: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What a study file can say. The defaults are the paper's rules."""
+"""What a study file can say. The defaults are the paper's rules, but for `control_time`."""
 
 import datetime
 from collections.abc import Mapping
@@ -131,6 +131,7 @@ class PhewasRules(Part, frozen=True, kw_only=True):
 
     case_lead_years: Lead = 2.5
     follow_up_years: Lead = 3
+    control_time: Literal["day", "visit"] = "day"  # the paper draws a visit
     window_months: Months = 6
     controls_per_case: Annotated[int, Meta(ge=1, le=50)] = 4
     alpha: Share = 0.01

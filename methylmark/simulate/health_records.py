@@ -46,7 +46,7 @@ _LATE_YEARS = 0.5
 _IMAGING = "74177"
 
 _STUDY = """\
-# A simulated hospital. Paths are relative to this file, and every rule left out has the paper's value.
+# A simulated hospital. Paths are relative to this file, and every rule left out has its default.
 simulated = true
 
 [patients]

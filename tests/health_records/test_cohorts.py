@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import methylmark as mm
 from methylmark.ehr import features, labs
+from methylmark.ehr.cohorts import _risk
 from methylmark.ehr.dates import date_of, day_of
 from methylmark.ehr.settings import CohortRules, PhewasRules, ReportRules
 
@@ -80,7 +81,7 @@ def test_the_attrition_table_names_the_rule_that_removed_each_patient(tiny):
 
 
 def test_the_phewas_draws_on_development_patients_with_follow_up(records):
-    cohorts = mm.ehr.define_cohorts(records, phewas=PhewasRules(follow_up_years=4))
+    cohorts = mm.ehr.define_cohorts(records, phewas=PhewasRules(follow_up_years=4, control_time="visit"))
     controls = cohorts.phewas.take(cohorts.phewas.y == 0)
     assert set(cohorts.phewas.patients) <= set(cohorts.development.patients) - set(cohorts.validation.patients)
     assert (records.visits.last_day(len(records))[controls.patients] - controls.day >= 4 * 365).all()
@@ -175,3 +176,17 @@ def test_an_event_one_day_earlier_does(clinic, tmp_path):
     found = everything_known(mm.ehr.read_records(changed.write(tmp_path)), names)
     assert found[3:5] == expected[3:5]
     assert found[5] != expected[5]
+
+
+def test_a_cancer_with_no_subcode_makes_no_control(tiny):
+    records = mm.ehr.read_records(tiny(diagnoses="patient,date,code\na,2012-06-03,C25\n"))
+    assert mm.ehr.define_cohorts(records).development.y.tolist() == [1]
+
+
+def test_the_incidence_is_moved_to_the_cohorts_age():
+    rng, year = np.random.default_rng(0), 365
+    entry = rng.normal(60, 8, 400_000) * year
+    ill = rng.random(len(entry)) < 0.01 * np.exp(0.05 * (entry / year - 60))
+    for age in (55, 65):
+        found = _risk(entry, entry + year, ill, year, np.array([age * year]))
+        assert found == pytest.approx(0.01 * np.exp(0.05 * (age - 60)), rel=0.06)

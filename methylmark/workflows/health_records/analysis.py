@@ -13,10 +13,10 @@ from methylmark.ehr.association import phewas
 from methylmark.ehr.cohorts import Cohorts, define_cohorts
 from methylmark.ehr.dates import date_of
 from methylmark.ehr.disclosure import shown_attrition
-from methylmark.ehr.matching import Matching, demographics, match_controls
+from methylmark.ehr.matching import BALANCED, Matching, demographics, match_controls
 from methylmark.ehr.reading import read_records
 from methylmark.ehr.records import Records, Sample
-from methylmark.ehr.settings import EhrStudy, StudyLike, read_study
+from methylmark.ehr.settings import PANCREATIC_CANCER, EhrStudy, StudyLike, read_study
 from methylmark.evaluate.characteristics import cohort_characteristics
 from methylmark.io.atomic import PathLike, atomic_folder
 from methylmark.io.tables import write_table
@@ -25,7 +25,7 @@ from methylmark.schema import InputError, log, some_of
 from methylmark.workflows.health_records.result import RecordsStudy
 from methylmark.workflows.health_records.risk_model import DIABETES, CaseWeights, Patients, RiskModel, fit_risk_model
 
-_BALANCED = 0.1  # the usual limit on a standardised difference
+_FEW = 0.1  # of the cases
 
 
 class CohortTooSmall(InputError):
@@ -183,17 +183,20 @@ def _notes(
 ) -> list[str]:
     """What the reader should know before trusting the figures."""
     found, matched = int(associations["significant"].sum()), matching.sample.y
-    unbalanced = matching.balance.index[matching.balance["difference_after"].abs() > _BALANCED]
+    unbalanced = matching.balance.index[matching.balance["difference_after"].abs() > BALANCED]
     outcomes = [codes.spell_listed(code) for code in study.cohort.outcome_codes]
     parents = sorted(set(records.diagnoses.names) & {code.partition(".")[0] for code in outcomes} - set(outcomes))
+    parents = [] if study.cohort.outcome_codes == PANCREATIC_CANCER else parents
     retired = [name for name in associations.index[associations["significant"]] if name.startswith(codes.ICD9)]
     notes = {
         f"The model has ICD-9 codes ({some_of(retired, 3)}), which no patient first seen after the change to ICD-10 "
         "can have. Their risks will be too low: move `development_until` later, or recode the diagnoses.": retired,
         f"The records hold {some_of(parents)} with no subcode, which is not among the `outcome_codes`.": parents,
         f"There were too few controls to give every case {study.phewas.controls_per_case}.": (matched == 0).sum()
-        < study.phewas.controls_per_case * matching.pool.y.sum(),
-        f"After matching, cases and controls still differ by over {_BALANCED} standard deviations in "
+        < study.phewas.controls_per_case * matched.sum(),
+        f"{1 - matched.sum() / matching.pool.y.sum():.0%} of the cases had no close match, and were left out of the "
+        "PheWAS alone.": matched.sum() < (1 - _FEW) * matching.pool.y.sum(),
+        f"After matching, cases and controls still differ by over {BALANCED} standard deviations in "
         f"{', '.join(unbalanced)}, which may confound the PheWAS. Lower `controls_per_case`, or add patients.": len(
             unbalanced
         ),
