@@ -40,7 +40,7 @@ def validation_sample_size(
     rows = {}
     for name, value in expected.items():
         if not 0 < margin < value <= 1:
-            raise InputError(f"The expected {name} must be at most 1, and the margin between 0 and it: such as 0.9, 0.1.")
+            raise InputError(f"The expected {name} must be at most 1 and above the margin, such as 0.9 and 0.1.")
         if name == "auc":
             n_cases = _cases_for_auc(value, value - margin, power, controls_per_case)
         else:

@@ -31,7 +31,10 @@ def expression_cohort(
     if n_planted > n_features:
         raise InputError(f"{n_planted} planted transcripts need as many features, or more.")
     stream = list(_PREFIXES).index(modality) + 2
-    truth, rng = np.random.default_rng([population, stream]), np.random.default_rng([population, stream, 1, random_state])
+    truth, rng = (
+        np.random.default_rng([population, stream]),
+        np.random.default_rng([population, stream, 1, random_state]),
+    )
     planted = truth.permutation(n_features) < n_planted
     loadings = [
         *truth.normal(0, 0.4, (_N_FACTORS, n_features)) * (truth.random((_N_FACTORS, n_features)) < 0.3),

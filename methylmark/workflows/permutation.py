@@ -46,7 +46,9 @@ def permutation_test(
     return replace(discovery, permutation=PermutationTest(observed, aucs.mean(axis=1), len(splits)))
 
 
-def _fold_auc(shared: tuple[OmicsCohort, FeatureMap | None], chain: StepwiseForest, y: np.ndarray, split: Split) -> float:
+def _fold_auc(
+    shared: tuple[OmicsCohort, FeatureMap | None], chain: StepwiseForest, y: np.ndarray, split: Split
+) -> float:
     (inputs, feature_map), (train, test) = shared, split
     matrix = inputs.matrix_for(train)
     model = clone(chain).fit_matrix(matrix, replace(inputs.cohort, y=y).take(train), feature_map)
