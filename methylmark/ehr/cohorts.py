@@ -133,7 +133,7 @@ def onsets(records: Records, rules: CohortRules) -> np.ndarray:
 
 
 def _risk(entry: np.ndarray, leaving: np.ndarray, is_case: np.ndarray, horizon: int, ages: np.ndarray) -> float:
-    """The risk within `horizon` of patients aged `ages`, from the onsets between the ages of `entry` and `leaving`.
+    """The risk within `horizon` in a cohort of some `ages`, from the onsets between the ages of `entry` and `leaving`.
 
     All are in days. The rate rises exponentially with age, and a cohort is seldom as old as the time at risk.
     """

@@ -12,8 +12,9 @@ from anndata import AnnData
 
 from methylmark import schema
 from methylmark.io.atomic import PathLike
+from methylmark.io.patients import text_table
 from methylmark.io.samples import read_samples, require_unique
-from methylmark.io.tables import infer_numbers, name_key, read_table
+from methylmark.io.tables import infer_numbers, name_key
 from methylmark.schema import InputError, add_note, some_of
 
 FAMILY = "family"  # a column of ``var``
@@ -24,7 +25,7 @@ _FEWEST_IN_FAMILY, _MOST_FAMILIES = 5, 8
 
 
 def read_feature_table(
-    path: PathLike,
+    source: PathLike | pd.DataFrame,
     *,
     patterns: Patterns | None = None,
     features: Collection[str] = (),
@@ -37,7 +38,8 @@ def read_feature_table(
     finds. A column among `reserved`, such as the label, is never one. A table whose header holds the sample `ids`,
     or whose first column holds the `features`, is turned round.
     """
-    table = _samples_in_rows(read_table(path), features, ids)
+    path = "The table" if isinstance(source, pd.DataFrame) else source
+    table = _samples_in_rows(text_table(source), features, ids)
     require_unique(table.columns, what="column name", where=path)
     cells = table.to_numpy(dtype=object)
     numbers = pd.to_numeric(cells.ravel(), errors="coerce").astype(float).reshape(cells.shape)
@@ -60,7 +62,7 @@ def read_feature_table(
         )
     obs = infer_numbers(read_samples(table.loc[:, ~chosen], ids=list(ids)))
     var = pd.DataFrame({FAMILY: families[chosen]}, index=table.columns[chosen].astype(object))
-    uns = {schema.KIND: "table", schema.SOURCES: [os.fspath(path)]}
+    uns = {schema.KIND: "table", schema.SOURCES: [] if isinstance(source, pd.DataFrame) else [os.fspath(path)]}
     data = AnnData(numbers[:, chosen].astype(np.float32), obs=obs, var=var, uns=uns)
     if not (features or patterns) and (unused := list(table.columns[numeric & ~chosen])):
         add_note(data, f"These numeric columns belong to no family, and are not used as features: {some_of(unused)}.")

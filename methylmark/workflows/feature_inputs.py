@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import anndata
 import numpy as np
@@ -18,9 +19,11 @@ from methylmark.io.h5ad import read_h5ad
 from methylmark.io.samples import Samples, join_samples, read_samples, require_unique
 from methylmark.schema import InputError, add_note, some_of
 
+Features: TypeAlias = AnnData | pd.DataFrame | PathLike
+
 
 def read_features(
-    inputs: Sequence[AnnData | PathLike],
+    inputs: Sequence[Features],
     *,
     samples: Samples | None = None,
     drop_unmatched: bool = False,
@@ -48,11 +51,11 @@ def feature_kind(data: AnnData) -> str:
     return "table" if kind == "array" else kind
 
 
-def _read_one(
-    item: AnnData | PathLike, patterns: Patterns | None, ids: list[str], reserved: Collection[str]
-) -> AnnData:
+def _read_one(item: Features, patterns: Patterns | None, ids: list[str], reserved: Collection[str]) -> AnnData:
     if isinstance(item, AnnData):
         found, source = item, {}
+    elif isinstance(item, pd.DataFrame):
+        return read_feature_table(item, patterns=patterns, ids=ids, reserved=reserved)
     elif is_alignment(item):
         raise InputError(f"{item} holds reads. Turn them into features first, with `methylmark fragments`.")
     elif Path(item).suffix.lower() == ".h5ad":

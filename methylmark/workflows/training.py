@@ -13,7 +13,6 @@ from methylmark import schema
 from methylmark.fragments.extraction import SCAN_COLUMNS
 from methylmark.fragments.quality import Gates
 from methylmark.fragments.settings import GATES, SCAN, ScanSettings
-from methylmark.io.atomic import PathLike
 from methylmark.io.feature_table import FAMILY
 from methylmark.io.samples import Samples
 from methylmark.panel.parts import Scorer
@@ -21,14 +20,14 @@ from methylmark.panel.steps import Step
 from methylmark.plugins import load_member
 from methylmark.schema import InputError, add_note, find_name, listed, some_of
 from methylmark.workflows import trainers
-from methylmark.workflows.feature_inputs import read_features
+from methylmark.workflows.feature_inputs import Features, read_features
 
 _COLUMN_SETTINGS = ("label", "group", "stage", "time", "event", "covariates", "ca19_9", "leave_out")
 _FEW_DEEP = 0.1  # past this share of deep samples, a shallow study is a mixed one
 
 
 def train(
-    features: AnnData | PathLike | Iterable[AnnData | PathLike],
+    features: Features | Iterable[Features],
     *,
     model: str = "pcm",
     samples: Samples | None = None,
@@ -56,12 +55,12 @@ def train(
     """
     trainer = load_member(trainers.__name__, model.replace("-", "_"), what="model").train
     inputs = listed(features)
-    folders = [Path(item) for item in inputs if not isinstance(item, AnnData) and Path(item).is_dir()]
+    folders = [Path(item) for item in inputs if isinstance(item, str | Path) and Path(item).is_dir()]
     chosen, patterns = _parse_families(families)
     settings |= {name: value for name, value in (("folders", folders), ("families", chosen)) if value}
     _check_settings(trainer, settings, model)
     data = read_features(
-        [item for item in inputs if isinstance(item, AnnData) or Path(item) not in folders],
+        [item for item in inputs if not isinstance(item, str | Path) or Path(item) not in folders],
         samples=samples,
         drop_unmatched=drop_unmatched,
         patterns=patterns,

@@ -191,3 +191,10 @@ def test_the_coverage_gate_is_lowered_only_for_an_evenly_shallow_study():
         passing_samples(scanned([0.1] * 6 + [0.7] * 4))
     with pytest.raises(mm.InputError, match="Every sample fails"):
         passing_samples(scanned([0.1] * 10, gate=0.3))
+
+
+def test_a_data_frame_trains_and_is_scored(make_table):
+    data = make_table(SHEET, ratio=2 * Y)
+    frame = data.to_df().join(data.obs)
+    panel = mm.train(frame, **CANCER).panel
+    np.testing.assert_allclose(mm.apply(panel, frame)["score"], panel.predict(data)["score"], rtol=1e-5)

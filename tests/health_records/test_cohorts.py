@@ -188,5 +188,5 @@ def test_the_incidence_is_moved_to_the_cohorts_age():
     entry = rng.normal(60, 8, 400_000) * year
     ill = rng.random(len(entry)) < 0.01 * np.exp(0.05 * (entry / year - 60))
     for age in (55, 65):
-        found = _risk(entry, entry + year, ill, year, np.array([age * year]))
-        assert found == pytest.approx(0.01 * np.exp(0.05 * (age - 60)), rel=0.06)
+        found = _risk(entry, entry + year - ill * year / 2, ill, year, entry + (age - 60) * year)
+        assert found == pytest.approx(ill.mean() * np.exp(0.05 * (age - 60)), rel=0.04)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pandas as pd
 from anndata import AnnData
 
 from methylmark import schema
@@ -23,6 +24,10 @@ def read(path: Path, panel: Panel, options: ReadOptions) -> AnnData:
     data = read_h5ad(path) if is_h5ad else read_feature_table(path, features=panel.scorers[0].columns or panel.features)
     data.uns[schema.KIND] = feature_kind(data)
     return with_sheet(data, options)
+
+
+def read_frame(frame: pd.DataFrame, panel: Panel, options: ReadOptions) -> AnnData:
+    return with_sheet(read_feature_table(frame, features=panel.scorers[0].columns or panel.features), options)
 
 
 def with_sheet(data: AnnData, options: ReadOptions) -> AnnData:
