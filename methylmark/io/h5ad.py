@@ -26,9 +26,9 @@ def read_h5ad(path: PathLike) -> AnnData:
     """Read an ``.h5ad`` file whole, as it was written by this or an earlier release, or by another tool."""
     try:
         data = anndata.read_h5ad(path)
-    except FileNotFoundError:
+    except (FileNotFoundError, PermissionError, MemoryError):
         raise
-    except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
+    except Exception as error:  # AnnData's own errors have no public class
         raise InputError(f"{path} is cut off, damaged or not an .h5ad file. Copy or write it again.") from error
     if data.uns.get(VERSION_KEY, FORMAT_VERSION) > FORMAT_VERSION:
         raise InputError(f"{path} was written by a later methylmark. Upgrade methylmark to read it.")

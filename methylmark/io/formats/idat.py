@@ -20,6 +20,7 @@ from methylmark.io.detection import DETECTION, background_p_values
 from methylmark.io.file_ids import ids_of_files
 from methylmark.io.reading import CHOICES, Reading, Source
 from methylmark.io.stacking import stack
+from methylmark.io.text import open_bytes
 from methylmark.parallel import thread_map
 from methylmark.plugins import require
 from methylmark.schema import InputError
@@ -34,6 +35,7 @@ _BEADS = {
     "epic": (1_050_000, 1_053_000),
     "epicv2": (1_100_000, 1_110_000),
 }
+_MAX_SECTIONS = 1000  # an IDAT has about 20
 _LAYERS = ("methylated_signal", "unmethylated_signal", DETECTION)
 
 
@@ -62,6 +64,9 @@ def _green_file(path: Path) -> Path:
     for file in (green, red):
         if not file.is_file():
             raise InputError(f"{file} is missing. Each array has a Grn and a Red file.")
+        with _parsing(green), open_bytes(file) as stream:
+            if int.from_bytes(stream.read(16)[12:], "little") > _MAX_SECTIONS:
+                raise ValueError("mepylome would read on past its end for minutes")
     return green
 
 
@@ -83,7 +88,10 @@ def _is_old(mepylome: ModuleType) -> bool:
 def _addresses(mepylome: ModuleType, green: Path) -> np.ndarray:
     only_means = {"intensity_only": True} if _is_old(mepylome) else {"mode": "intensity"}
     with _parsing(green):
-        return mepylome.IdatParser(str(green), **only_means).illumina_ids
+        addresses = mepylome.IdatParser(str(green), **only_means).illumina_ids
+        if not len(addresses) or pd.Index(addresses).has_duplicates:
+            raise ValueError("its beads are not distinct")
+        return addresses
 
 
 def _read_arrays(mepylome: ModuleType, files: dict[str, Path], reading: Reading) -> AnnData:
@@ -105,9 +113,10 @@ def _read_arrays(mepylome: ModuleType, files: dict[str, Path], reading: Reading)
             raw = mepylome.RawData(greens[row], manifest=manifest)
         if not np.array_equal(raw.ids if is_old else raw.bead_addresses, addresses):
             raise InputError(f"{greens[row]} and its Red file are not both of the same array as {greens[0]}.")
-        colours = [np.ravel(means) for means in (raw.grn if is_old else raw.green, raw.red)]
+        with _parsing(greens[row]):
+            colours = np.array([np.ravel(means) for means in (raw.grn if is_old else raw.green, raw.red)], np.float32)
         with np.errstate(invalid="ignore", divide="ignore"):
-            layers[2][row] = _detection(np.array(colours, np.float32), addresses, manifest)
+            layers[2][row] = _detection(colours, addresses, manifest)
             signals = mepylome.MethylData(raw, prep=method, seed=reading.random_state)
             both = (signals.methyl, signals.unmethyl) if is_old else (signals.methylated, signals.unmethylated)
             layers[0][row], layers[1][row] = both
