@@ -104,7 +104,7 @@ class TableFile:
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except (pl.exceptions.PolarsError, OSError) as error:
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
             cause = str(error).strip().splitlines()[0][:200]
             raise InputError(
                 f"{self.path} cannot be read as a table ({cause}). Export it again, as Parquet or as UTF-8 CSV with "

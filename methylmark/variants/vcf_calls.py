@@ -101,4 +101,4 @@ def write_records(file: IO[bytes], table: pl.DataFrame) -> None:
     line = pl.format(
         "{}\t{}\t.\t{}\t{}\t.\t{}\t.\tDP:AD\t{}", "chrom", pl.col("position") + 1, "ref", "alt", "filter", counts
     )
-    table.select(line).write_csv(file, include_header=False, quote_style="never")
+    file.write(table.select(line).write_csv(include_header=False, quote_style="never").encode())

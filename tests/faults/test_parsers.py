@@ -8,6 +8,7 @@ For a long search, with every index of compiled code checked:
 import contextlib
 import gzip
 import importlib.util
+import io
 import os
 import re
 import struct
@@ -16,6 +17,7 @@ from functools import partial
 import h5py
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from anndata import AnnData
 
@@ -26,6 +28,7 @@ from methylmark.fragments.tracks import read_gene_list
 from methylmark.io.bed import read_bed
 from methylmark.io.bisulfite_reads import read_alignments
 from methylmark.io.cohorts import _read_manifest as read_cohort
+from methylmark.io.microbes.abundances import read_abundances
 from methylmark.io.packed_genome import load_genome
 from methylmark.io.patients import read_patients
 from methylmark.io.peaks import read_peak_counts
@@ -176,8 +179,10 @@ def test_known_sites(tmp_path):
 
 @pytest.mark.parametrize("name", ["x.parquet", "x.xlsx", "x.tsv.gz", "x.tsv.bz2", "x.tsv.xz", "x.tsv.zip"])
 def test_packed_matrices(tmp_path, name):
-    write = {"parquet": MATRIX.to_parquet, "xlsx": MATRIX.to_excel}.get(name[2:], partial(MATRIX.to_csv, sep="\t"))
-    write(path := tmp_path / name, index=False)
+    if (path := tmp_path / name).suffix == ".parquet":
+        pl.DataFrame(MATRIX.to_dict("list")).write_parquet(path)
+    else:
+        (MATRIX.to_excel if path.suffix == ".xlsx" else partial(MATRIX.to_csv, sep="\t"))(path, index=False)
     fuzz(path, path.read_bytes(), mm.io.read)
 
 
@@ -195,3 +200,17 @@ def test_h5ad_with_an_unknown_encoding(tmp_path):
         file["obs"].attrs["encoding-type"] = "unknown"
     with pytest.raises(mm.InputError, match="damaged"):
         mm.io.read(tmp_path / "x.h5ad")
+
+
+def test_biom_in_hdf5(tmp_path):
+    """The arrays are damaged, and not the container: that is HDF5's to read."""
+
+    def pack(arrays):
+        numbers = np.frombuffer(arrays[: len(arrays) // 4 * 4], "<i4")
+        with h5py.File(buffer := io.BytesIO(), "w") as file:
+            file["sample/ids"], file["observation/ids"] = ["A", "B"], ["g__Roseburia", "g__Blautia"]
+            for name, part in zip(("data", "indices", "indptr"), np.split(numbers, [3, 6]), strict=True):
+                file[f"observation/matrix/{name}"] = part
+        return buffer.getvalue()
+
+    fuzz(tmp_path / "x.biom", struct.pack("<9i", 5, 7, 9, 0, 1, 1, 0, 2, 3), read_abundances, pack=pack)

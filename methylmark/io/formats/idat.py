@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import struct
 import warnings
 import zlib
 from collections.abc import Iterator
@@ -74,7 +75,7 @@ def _green_file(path: Path) -> Path:
 def _parsing(green: Path) -> Iterator[None]:
     try:
         yield
-    except (EOFError, ValueError, KeyError, OverflowError, OSError, zlib.error) as error:
+    except (EOFError, ValueError, KeyError, OverflowError, OSError, struct.error, zlib.error) as error:
         raise InputError(
             f"{green} or its Red file is cut off, or is not a methylation IDAT. Copy both again."
         ) from error

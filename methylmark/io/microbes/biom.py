@@ -70,6 +70,8 @@ def _from_hdf5(path: Path) -> Counts:
         else:
             stored = _taxonomy(metadata)
             taxonomies = [None] * len(ids) if stored is None else stored.asstr()[:].tolist()
+    if (np.diff(parts[2].astype(np.int64)) < 0).any():  # SciPy's own check skips this where the last entry is 0 or less
+        raise ValueError("its rows are out of order")
     values = sparse.csr_array(parts, shape=(len(ids), len(samples)))
     values.check_format()
     return Counts(samples, ids, _lineages(ids, taxonomies), values.T)
