@@ -10,6 +10,7 @@ from anndata import AnnData
 
 from methylmark import schema
 from methylmark.io.detection import DETECTION, detected
+from methylmark.io.sample_facts import patient_column
 from methylmark.io.samples import match_ids, require_unique
 from methylmark.schema import InputError, some_of
 
@@ -18,7 +19,6 @@ Datasets = Sequence[AnnData] | Mapping[str, AnnData]
 LOST = "lost_samples"  # in ``uns``: a row for each sample that a join left out, with the datasets that lack it
 
 _TCGA_SAMPLE = re.compile(r"TCGA[-._]\w{2}[-._]\w{4}[-._]\d{2}", re.IGNORECASE)
-_NAMES_PATIENTS = re.compile("patient|subject|participant|donor", re.IGNORECASE)
 
 
 def join_modalities(datasets: Datasets) -> AnnData:
@@ -114,7 +114,7 @@ def _joined_obs(sheets: dict[str, pd.DataFrame]) -> tuple[pd.DataFrame, list[str
         if texts.nunique(axis=1).max() > 1:
             disputed.append(name)
             columns |= {f"{name} ({dataset})": column for dataset, column in versions.items()}
-            if _NAMES_PATIENTS.match(str(name)):  # without it, one patient's samples could fall into two folds
+            if patient_column([name]):  # without it, one patient's samples could fall into two folds
                 columns[name] = first
             continue
         for other in others if first.isna().any() else ():

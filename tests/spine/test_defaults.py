@@ -120,3 +120,13 @@ def test_the_highest_of_healthy_people_is_no_case(tmp_path):
     (tmp_path / "run.csv").write_text("sample,cg03306374,C-LESS\na,36,25\nb,37,25\n")
     with pytest.raises(mm.InputError, match="standards"):
         mm.apply("prkcb", tmp_path / "run.csv", specimen="tissue", qpcr_scaling="cohort")
+
+
+def test_a_benchmark_keeps_repeats_together(repeated):
+    contrasts = [{"case": ["PDAC"], "control": ["CP"]}]
+    data = repeated.copy()
+    data.uns = {"modality": "methylation", "scale": "beta"}
+    settings = {"n_trees": 30, "n_splits": 3, "max_features": 5}
+    quick = {"baselines": False, "folds": 3, "repeats": 1, "settings": settings, "n_jobs": 1}
+    result = mm.benchmark(datasets={"betas": data}, label="diagnosis", contrasts=contrasts, **quick)
+    assert result.table["auc"].item() < 0.8

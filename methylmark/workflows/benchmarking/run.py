@@ -30,6 +30,7 @@ from methylmark.workflows.benchmarking.result import Benchmark
 from methylmark.workflows.discovery import plain_settings
 from methylmark.workflows.omics_cohort import OmicsCohort
 from methylmark.workflows.quality import screened
+from methylmark.workflows.repeats import with_repeats_grouped
 from methylmark.workflows.scheduling import Workers, connect, for_workers
 
 CACHE_FOLDER = "cache"
@@ -67,6 +68,7 @@ def benchmark(
     with connect(scheduler, n_jobs) as workers, ThreadPoolExecutor(1) as aside:
         sources = share_samples(_read_sources(design, given, n_jobs))
         _check_inputs(design, sources, methods)
+        sources = dict(zip(sources, with_repeats_grouped(list(sources.values()), design.group), strict=True))
         described = aside.submit(lambda: (_provenance(design, study, sources, methods), _embedded(sources)))
         if worker_count(n_jobs) == 1:
             described.result()
