@@ -110,8 +110,8 @@ def _discover(
     estimator: StepwiseForest, inputs: OmicsCohort, splits: list[Split], provenance: dict[str, Any], protocol: str
 ) -> Discovery:
     cohort, feature_map = inputs.cohort, FeatureMap.of(inputs.features)
+    fitted = clone(estimator).fit_matrix(inputs.matrix, cohort, feature_map)  # first, so that a limit stops it early
     evaluation, single_evaluation, frequency = _nest(estimator, inputs, feature_map, splits)
-    fitted = clone(estimator).fit_matrix(inputs.matrix, cohort, feature_map)
     regions = _name_regions(fitted.regions_ or [], inputs.features)
     name = f"{cohort.case} against {cohort.control}"
 
