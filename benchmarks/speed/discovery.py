@@ -79,3 +79,17 @@ def jobs(size, folder):
         },
         {"fread, limma, ranger; unnested": rscript("aucs <- select_once('beta.tsv', 'samples.tsv')", setup=R_SETUP)},
     )
+    yield Job(
+        f"`apply`, {shape} text",
+        {
+            "Python": python("mm.apply('result/panel.json', 'beta.tsv')"),
+            "CLI": cli("apply", "result/panel.json", "beta.tsv", "--out", "scores.tsv"),
+        },
+    )
+    yield Job(
+        f"`refit`, {shape} text",
+        {
+            "Python": python(f"mm.refit('result/panel.json', {read}, label='diagnosis', case='PDAC', control='CP')"),
+            "CLI": cli("refit", "result/panel.json", "beta.tsv", "--samples", "samples.tsv", *CONTRAST, "--out", "new"),
+        },
+    )
