@@ -14,6 +14,7 @@ from methylmark.select.pruning import KEPT, NOT_REACHED, Pruning, prune
 from methylmark.select.sizes import impute_split
 from methylmark.stats.fdr import benjamini_hochberg
 from methylmark.stats.moderated import ModeratedT, compare, moderate
+from methylmark.stats.moments import Contrast
 
 _MAX_CORRELATION = {"methylation": 0.9, "mrna": 0.7, "mirna": 0.7}
 
@@ -165,6 +166,9 @@ def _test_block(
     contrasts = partial(compare, y=y, training_sets=training_sets, covariates=covariates, n_jobs=n_jobs)
     differences = None if block.tested is block.values else [found.difference for found in contrasts(block.values)]
     tested = contrasts(block.tested)
+    # A fitted model keeps the first set's results, which as views would keep all the others in memory.
+    tested[0] = Contrast(*map(np.copy, tested[0]))
+    differences = differences and [differences[0].copy(), *differences[1:]]
 
     def test(number: int) -> Differential:
         found = tested[number]

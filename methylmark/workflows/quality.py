@@ -170,10 +170,13 @@ def screened(data: AnnData, *, masks: Masks = "all", **options: Any) -> AnnData:
 
 def _subset(quality: Quality, rows: np.ndarray | slice, columns: np.ndarray) -> AnnData:
     """The values are copied only if something is left out."""
-    data = quality.data
-    if not (columns.all() and isinstance(rows, slice)):
-        data = data[rows, columns].copy()
-    layers = {name: layer for name, layer in data.layers.items() if name is not None}
+    data, whole = quality.data, columns.all() and isinstance(rows, slice)
+
+    def cut(values: Any) -> Any:
+        # Taken feature by feature, which is the layout that models want: they then need no further copy.
+        return values if whole else values.T[columns][:, rows].T
+
+    layers = {name: cut(layer) for name, layer in data.layers.items() if name is not None}
     var = quality.described[columns]
     var = var if schema.MODALITY in data.var else var.drop(columns=schema.MODALITY)
-    return AnnData(data.X, obs=with_batches(data.obs), var=var, uns=dict(data.uns), layers=layers)
+    return AnnData(cut(data.X), obs=with_batches(data.obs.iloc[rows]), var=var, uns=dict(data.uns), layers=layers)
