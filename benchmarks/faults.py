@@ -32,6 +32,7 @@ COMMANDS = {
     "clinical": "clinical clinic/simulated_patients.csv --label diagnosis --case PDAC --control control "
     f"--exclude stage --compare forest --bootstraps 20 --fold-bootstraps 10 {QUICK} --out OUT",
     "demo": "demo --jobs 1 --out OUT",
+    **{f"demo-{name}": f"demo {name} --jobs 1 --out OUT" for name in ("clinical", "ehr", "fragments", "networks")},
     "design": "design prkcb --depth 30 --fraction 0.05 --controls 20 --patients 10 --out OUT",
     "discover": f"discover {TISSUE} --trees 20 {QUICK} --out OUT",
     "ehr": "ehr hospital/study.toml --jobs 1 --out OUT",

@@ -5,6 +5,7 @@ import errno
 import functools
 import os
 import platform
+import re
 import shutil
 import sys
 import tempfile
@@ -40,6 +41,8 @@ def scratch_folder(parent: Path | None = None, *, target: Path | None = None) ->
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:
+        if error.errno is None and (number := re.search(r"\(os error (\d+)\)", str(error))):  # as polars words it
+            error.errno = int(number[1])
         # A message from further in stands, unless it names a file in this folder, which the user never sees.
         if error.errno not in _NO_ROOM or (isinstance(error, DiskFull) and (not target or PREFIX not in str(error))):
             raise
