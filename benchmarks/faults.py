@@ -204,6 +204,8 @@ def _state(folder):
 
 
 def _is_litter(path, out, earlier):
+    if path.name.startswith("torchinductor_"):  # torch's own cache, one for each user
+        return False
     return not path.is_relative_to(out) or str(path.relative_to(out)) not in earlier
 
 

@@ -152,7 +152,7 @@ def m_values_at(data: AnnData, columns: np.ndarray) -> np.ndarray:
 
 def _m_values(data: AnnData, columns: np.ndarray) -> np.ndarray:
     if schema.METHYLATED in data.layers:
-        return m_values(data[:, columns])
+        return m_values(data, columns)  # not a view of the data: making one is not thread-safe
     return beta_to_m(model_values(data, columns))  # these columns may be the CpGs of a multi-omic dataset
 
 

@@ -40,14 +40,16 @@ def model_values(data: AnnData, columns: np.ndarray | None = None) -> np.ndarray
     return values
 
 
-def m_values(data: AnnData) -> np.ndarray:
+def m_values(data: AnnData, columns: np.ndarray | None = None) -> np.ndarray:
     """The M-values of methylation data. Read counts give ``log2((M + 1) / (U + 1))``, missing where there are none."""
     if data.uns.get(schema.MODALITY, "methylation") != "methylation":
         raise InputError(f"M-values are for methylation, and these data are {data.uns[schema.MODALITY]}.")
-    betas = model_values(data)
+    betas, chosen = model_values(data, columns), slice(None) if columns is None else columns
     if schema.METHYLATED not in data.layers:
         return beta_to_m(betas)
-    methylated, unmethylated = (_dense(data.layers[name]) for name in (schema.METHYLATED, schema.UNMETHYLATED))
+    methylated, unmethylated = (
+        _dense(data.layers[name][:, chosen]) for name in (schema.METHYLATED, schema.UNMETHYLATED)
+    )
     return np.where(np.isnan(betas), np.nan, np.log2((methylated + 1) / (unmethylated + 1)))
 
 
