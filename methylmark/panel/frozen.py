@@ -57,6 +57,8 @@ class Panel(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         Count files and reads are plasma unless `specimen`, or the data, say otherwise. `scorer` names another method
         than the default for the data: ``counts`` for reads, or ``svm``.
         """
+        if not isinstance(data, AnnData):
+            raise InputError("A panel's predict takes an AnnData. Score files and DataFrames with methylmark.apply.")
         chosen = choose_scorer(self, data, specimen=specimen, method=scorer)
         return flag_seen(predict(chosen, self.markers, data), data, self.provenance)
 
