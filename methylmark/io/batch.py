@@ -18,7 +18,7 @@ from methylmark.io.file_ids import ids_of_files
 from methylmark.io.samples import Samples
 from methylmark.io.scratch import PREFIX, DiskFull, scratch_folder
 from methylmark.parallel import progress, worker_count
-from methylmark.schema import InputError, log
+from methylmark.schema import InputError, listed, log
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Batch:
 
 def sample_paths(files: PathLike | Iterable[PathLike], samples: Samples | None = None) -> dict[str, Path]:
     """One file or several, by sample id."""
-    paths = [Path(path) for path in ([files] if isinstance(files, str | os.PathLike) else files)]
+    paths = [Path(path) for path in listed(files)]
     if not paths:
         raise InputError("No files were given.")
     return dict(zip(ids_of_files(paths, samples), paths, strict=True))

@@ -21,7 +21,7 @@ from methylmark.io.reading import Reading, Source
 from methylmark.io.samples import join_samples
 from methylmark.io.stacking import stack
 from methylmark.io.workbooks import as_text_file
-from methylmark.schema import InputError, some_of
+from methylmark.schema import InputError, listed, some_of
 
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
@@ -107,7 +107,7 @@ def read_modalities(paths: Paths, *, modality: str | Sequence[str] | None = None
 
 
 def _as_paths(paths: Paths) -> list[Path]:
-    given = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    given = [Path(path) for path in listed(paths)]
     if len(set(given)) < len(given):
         raise InputError(f"{Counter(given).most_common(1)[0][0]} is given twice.")
     return given

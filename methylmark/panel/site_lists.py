@@ -18,7 +18,7 @@ from methylmark.panel.plasma.layout import USUAL_BACKGROUND, lay_out
 from methylmark.panel.plasma.model import FULL_TUMOR_SD, PlasmaModel
 from methylmark.panel.plasma.scorers import uncalibrated_scorers
 from methylmark.preprocess.features import Annotation
-from methylmark.schema import InputError
+from methylmark.schema import InputError, listed
 
 _REGION = re.compile(r"[\w.]+:\d[\d,]*-\d[\d,]*")
 
@@ -47,7 +47,7 @@ def make_panel(
         uncalibrated plasma scorers, as those that ship do.
     """
     probes = read_annotation(annotation, genome=genome) if isinstance(annotation, str | os.PathLike) else annotation
-    given = [str(each).strip() for each in ([names] if isinstance(names, str) else names)]
+    given = [str(each).strip() for each in listed(names)]
     region_of = {each: "" for each in given if not _REGION.fullmatch(each)}
     places = [_parse_region(each) for each in given if each not in region_of]
     places += [] if bed is None else list(read_bed(bed).itertuples(index=False))

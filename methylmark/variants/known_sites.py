@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import io
-import os
 import zipfile
 import zlib
 from collections import defaultdict
@@ -17,7 +16,7 @@ import numpy as np
 
 from methylmark.io.atomic import PathLike, atomic_path
 from methylmark.io.reference import open_reference
-from methylmark.schema import InputError
+from methylmark.schema import InputError, listed
 from methylmark.variants.calls import MAX_POSITION, Calls, allele_keys, base_codes, is_among
 from methylmark.variants.regions import is_canonical
 
@@ -97,8 +96,7 @@ Sites = KnownSites | PathLike | Iterable[KnownSites | PathLike]
 
 def read_known_sites(sources: Sites) -> KnownSites:
     """The alleles of some VCF files, or of files that `KnownSites.save` wrote, together."""
-    listed = [sources] if isinstance(sources, KnownSites | str | os.PathLike) else list(sources)
-    parts = [source if isinstance(source, KnownSites) else _read(Path(source)) for source in listed]
+    parts = [source if isinstance(source, KnownSites) else _read(Path(source)) for source in listed(sources)]
     if len(parts) == 1:
         return parts[0]
     if sum(bool(part.members) for part in parts) > 1:

@@ -21,7 +21,7 @@ from methylmark.panel.provenance import describe_origin, fingerprints
 from methylmark.panel.site_lists import describe_markers
 from methylmark.panel.steps import Step
 from methylmark.preprocess.covariates import covariate_columns
-from methylmark.preprocess.features import Annotation, describe_features
+from methylmark.preprocess.features import describe_features
 from methylmark.preprocess.quantiles import Quantiles
 from methylmark.preprocess.scales import model_values
 from methylmark.schema import listed
@@ -51,14 +51,12 @@ class OmicsCohort:
         case: Labels,
         control: Labels,
         group: str | None = None,
-        annotation: Annotation | None = None,
-        genome: str | None = None,
         covariates: str | Sequence[str] = (),
         quantile: bool | None = None,
     ) -> "OmicsCohort":
         """Pick the samples of a contrast, and describe the features."""
         cohort = define_cohort(data.obs, label=label, case=case, control=control, group=group)
-        features = describe_features(data, annotation, genome=genome)
+        features = describe_features(data)
         values = model_values(data)
         if len(cohort) < data.n_obs:
             values = np.take(values.T, cohort.rows, axis=1).T

@@ -1,7 +1,6 @@
 """Scoring new samples with a frozen panel."""
 
 import contextlib
-import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -20,7 +19,7 @@ from methylmark.panel.frozen import Panel
 from methylmark.panel.loading import load_panel
 from methylmark.parallel import worker_count
 from methylmark.plugins import load_member
-from methylmark.schema import InputError
+from methylmark.schema import InputError, listed
 from methylmark.workflows import readers
 from methylmark.workflows.processes import map_on_cores
 from methylmark.workflows.readers import ReadOptions
@@ -74,7 +73,7 @@ def map_inputs(
         files = _from_frame(files, panel, options)
     if isinstance(files, AnnData):
         return {"the data": function(files)}
-    paths = list(dict.fromkeys(map(Path, [files] if isinstance(files, str | os.PathLike) else files)))
+    paths = list(dict.fromkeys(map(Path, listed(files))))
     for reader in _readers(panel):
         paths = reader.open_up(paths) if hasattr(reader, "open_up") else paths
     if not paths:

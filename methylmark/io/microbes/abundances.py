@@ -1,6 +1,5 @@
 """Relative abundances from any supported format."""
 
-import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -17,7 +16,7 @@ from methylmark.io.microbes.counts import Counts
 from methylmark.io.microbes.delimited import otu_key, read_delimited, read_taxonomy
 from methylmark.io.microbes.lineages import RANKS, Lineage, depth, name_at, parse_lineage
 from methylmark.io.samples import require_unique
-from methylmark.schema import InputError
+from methylmark.schema import InputError, listed
 
 MODALITY = "microbiome"
 RANK = "rank"  # the key of ``uns``
@@ -52,7 +51,7 @@ def read_abundances(
     -------
     Samples x taxa, as shares that sum to 1, with a ``var`` column for each rank. A sample with no reads is all NaN.
     """
-    files = data_files([paths] if isinstance(paths, str | os.PathLike) else paths)
+    files = data_files(listed(paths))
     if not files:
         raise InputError("No files of abundances were found.")
     tables = [_read_file(path, taxonomy, known_samples) for path in files]
@@ -120,9 +119,9 @@ def _place(table: Counts, lineages: list[Lineage], rank: str, taxa: dict[str, tu
     """The column that each of a file's rows adds to, or -1. New taxa are added to `taxa`."""
     columns = np.full(len(table.ids), -1)
     level = len(RANKS) - 1 if rank == AS_LISTED else RANKS.index(rank)
-    for row, (listed, lineage) in enumerate(zip(table.ids, lineages, strict=True)):
-        if listed.casefold() not in _NO_TAXON:
-            name = listed if rank == AS_LISTED else name_at(lineage, level) or table.lineages[row]
+    for row, (taxon, lineage) in enumerate(zip(table.ids, lineages, strict=True)):
+        if taxon.casefold() not in _NO_TAXON:
+            name = taxon if rank == AS_LISTED else name_at(lineage, level) or table.lineages[row]
             cut = (*lineage[: level + 1], *[""] * (len(RANKS) - level - 1))
             columns[row] = taxa.setdefault(name, (len(taxa), cut))[0]
     return columns
