@@ -3,13 +3,15 @@
 import contextlib
 import os
 import re
+import signal
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from methylmark.io.scratch import scratch_folder
+from methylmark.io.scratch import PREFIX, locked, scratch_folder
 from methylmark.schema import InputError
 
 PathLike = str | os.PathLike[str]
@@ -18,6 +20,7 @@ PathLike = str | os.PathLike[str]
 _RESULT_LIST = ".methylmark-files"
 # A demo's inputs, and data that took long to make. Later results are made from them, so they never go stale.
 _DATA = re.compile(r"input/.*|.*\.(h5ad|toml)")
+_STOPS = [stop for stop in signal.Signals if stop.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 @contextlib.contextmanager
@@ -31,7 +34,9 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         raise InputError(f"{target} is a folder: name a file to write.")
     with _scratch_in(target.parent, target) as scratch:
         yield scratch / target.name
-        _publish(scratch, target.parent, [target.name, *(name for name in _files_in(scratch) if name != target.name)])
+        names = [target.name, *(name for name in _files_in(scratch) if name != target.name)]
+        with _publishing(scratch, target.parent, names):
+            _move(scratch, target.parent, names)
 
 
 @contextlib.contextmanager
@@ -46,10 +51,11 @@ def atomic_folder(path: PathLike) -> Iterator[Path]:
         yield scratch
         names = _files_in(scratch)
         (scratch / _RESULT_LIST).write_text("\n".join(names), encoding="utf-8")
-        stale = _files_of_result(target) - {(target / name).resolve() for name in names}
-        _publish(scratch, target, [*names, _RESULT_LIST])
-        for file in stale:
-            file.unlink(missing_ok=True)
+        with _publishing(scratch, target, [*names, _RESULT_LIST]):
+            stale = _files_of_result(target) - {(target / name).resolve() for name in names}
+            _move(scratch, target, [*names, _RESULT_LIST])
+            for file in stale:
+                file.unlink(missing_ok=True)
 
 
 def write_text(text: str, path: PathLike) -> None:
@@ -74,16 +80,43 @@ def _files_in(folder: Path) -> list[str]:
     return sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
 
 
-def _publish(scratch: Path, folder: Path, names: list[str]) -> None:
-    """All that is slow or can fail comes first: a network disk may say only at `fsync` that it is full."""
+@contextlib.contextmanager
+def _publishing(scratch: Path, folder: Path, names: list[str]) -> Iterator[None]:
+    """Do all that is slow or can fail: a network disk may say only at `fsync` that it is full.
+
+    The block then has the folder to itself, and a request to stop waits for it, so that two results never mix.
+    """
     for name in names:
         with (scratch / name).open("rb+") as file:
             os.fsync(file.fileno())
         if (folder / name).is_dir():
             raise InputError(f"{folder / name} is a folder, where a file must be written. Move it away.")
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    could_mix = len(names) > 1 and not folder.name.startswith(PREFIX)  # a scratch folder is locked by its owner
+    with locked(folder) if could_mix else contextlib.nullcontext(), _stops_deferred():
+        yield
+
+
+def _move(scratch: Path, folder: Path, names: list[str]) -> None:
     for name in names:
         (scratch / name).replace(folder / name)
+
+
+@contextlib.contextmanager
+def _stops_deferred() -> Iterator[None]:
+    """Hold back Ctrl-C, a closed terminal and a scheduler's stop. Only the main thread can set their handlers."""
+    stops = _STOPS if threading.current_thread() is threading.main_thread() else []
+    received: list[int] = []
+    handlers = {stop: handler for stop in stops if (handler := signal.getsignal(stop)) is not None}
+    for stop in handlers:
+        signal.signal(stop, lambda number, frame: received.append(number))
+    try:
+        yield
+    finally:
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)
+        for number in received:
+            signal.raise_signal(number)
 
 
 def _files_of_result(folder: Path) -> set[Path]:

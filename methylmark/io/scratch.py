@@ -35,7 +35,7 @@ def scratch_folder(parent: Path | None = None, *, target: Path | None = None) ->
         _remove_abandoned(parent.absolute())
         parent.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=_OWN_PREFIX, dir=parent))
-        with _lock(scratch, wait=True):
+        with locked(scratch):
             try:
                 yield scratch
             finally:
@@ -54,7 +54,7 @@ def scratch_folder(parent: Path | None = None, *, target: Path | None = None) ->
 @functools.lru_cache(maxsize=256)  # once for each folder, which may get thousands of files
 def _remove_abandoned(parent: Path) -> None:
     for folder in parent.glob(f"{PREFIX}*"):
-        with contextlib.suppress(OSError), _lock(folder, wait=False) as is_free:
+        with contextlib.suppress(OSError), locked(folder, patience_s=0) as is_free:
             age = time.time() - folder.stat().st_mtime
             was_locked = age > _LOCKED_WITHIN_S or any(folder.iterdir())  # nothing is written before the lock is held
             is_dead = is_free and was_locked and folder.name.startswith(_OWN_PREFIX)
@@ -63,20 +63,24 @@ def _remove_abandoned(parent: Path) -> None:
 
 
 @contextlib.contextmanager
-def _lock(folder: Path, *, wait: bool) -> Iterator[bool | None]:
-    """Yield whether the lock was free, or None where there are no locks. It ends when its process does."""
+def locked(folder: Path, *, patience_s: float = 5) -> Iterator[bool | None]:
+    """Yield whether the lock came free in time, or None where there are no locks. It ends when its process does."""
     if sys.platform == "win32":
         yield None
         return
     import fcntl
 
-    descriptor, is_free = os.open(folder, os.O_RDONLY | os.O_DIRECTORY), None
-    try:
+    def take() -> bool | None:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            is_free = True
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
-            is_free = False if isinstance(error, BlockingIOError) else None
+            return False if isinstance(error, BlockingIOError) else None
+        return True
+
+    descriptor, deadline = os.open(folder, os.O_RDONLY | os.O_DIRECTORY), time.monotonic() + patience_s
+    try:
+        while (is_free := take()) is False and time.monotonic() < deadline:
+            time.sleep(0.01)
         yield is_free
     finally:
         os.close(descriptor)

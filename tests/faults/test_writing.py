@@ -124,3 +124,35 @@ def test_tumor_fraction_replaces_all_its_files_or_none(tmp_path, cli):
         output = cli(*command, status=1).output
     assert f"Could not write {out / 't.tsv'}" in output
     assert contents(out) == earlier
+
+
+SLOW_MOVER = """
+import pathlib, sys, time
+from methylmark.io.atomic import atomic_folder
+replace = pathlib.Path.replace
+def slow(*paths):
+    replace(*paths)
+    print(flush=True)
+    time.sleep(0.1)
+pathlib.Path.replace = slow
+with atomic_folder(sys.argv[1]) as scratch:
+    for name in "abc":
+        (scratch / name).write_text("slow")
+"""
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT, None])
+def test_neither_a_stop_nor_another_run_mixes_two_results(tmp_path, stop):
+    def save():
+        with atomic_folder(tmp_path) as scratch:
+            for name in "abc":
+                (scratch / name).write_text("quick")
+
+    save()
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", SLOW_MOVER, tmp_path], **pipes) as mover:
+        mover.stdout.readline()
+        mover.send_signal(stop) if stop else save()
+        mover.communicate()
+    assert mover.returncode == -(stop or 0)
+    assert {(tmp_path / name).read_text() for name in "abc"} == {"slow" if stop else "quick"}
