@@ -26,6 +26,7 @@ UNMETHYLATED = "unmethylated"
 
 # Columns of ``obs`` and ``var``.
 PATIENT = "patient"
+REASON = "reason"  # why a reader holds a sample unfit to score or to train on
 GENE = "gene"
 ISLAND = "island"
 

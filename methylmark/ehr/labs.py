@@ -11,6 +11,7 @@ import polars as pl
 from methylmark.ehr import presets
 from methylmark.ehr.columns import Column
 from methylmark.ehr.settings import EhrStudy, Range
+from methylmark.io.tables import name_key
 from methylmark.schema import InputError, find_name
 
 PREFIX = "lab:"
@@ -26,29 +27,29 @@ def lab_ranges(study: EhrStudy, base: dict[str, Range] | None = None) -> dict[st
         base = msgspec.convert(presets.shipped("labs.toml"), dict[str, Range])
     ranges = {lab: _overlaid(known, Range(names=[*presets.lab_ids(study, lab)]), lab) for lab, known in base.items()}
     for name, given in study.ranges.items():
-        lab = next((lab for lab in ranges if name_key(lab) == name_key(name)), name)
+        lab = next((lab for lab in ranges if lab_key(lab) == lab_key(name)), name)
         if lab not in ranges and given.unit is None:
             find_name(name, ranges, what="lab (a new one needs its `unit`) called")
         ranges[lab] = _overlaid(ranges.get(lab, Range()), given, lab)
     return ranges
 
 
-def name_key(name: object) -> str:
+def lab_key(name: object) -> str:
     """A test's name, whatever its letter case, spaces and punctuation. Hyphens in codes count."""
     text = unicodedata.normalize("NFKC", str(name)).strip(' "').casefold().removesuffix(".0")
-    return text if re.fullmatch(r"[\d-]+", text) else re.sub(r"[\W_]", "", text)
+    return text if re.fullmatch(r"[\d-]+", text) else name_key(text)
 
 
 def labs_by_name(ranges: dict[str, Range]) -> dict[str, int]:
     """Each test's position, by the key of each of its names."""
-    return {name_key(name): i for i, (lab, known) in enumerate(ranges.items()) for name in (lab, *known.names)}
+    return {lab_key(name): i for i, (lab, known) in enumerate(ranges.items()) for name in (lab, *known.names)}
 
 
 def lookalikes(names: Iterable[str], ranges: dict[str, Range]) -> list[str]:
     """The names that hold a lab's as a word, but are not among its own: ``Glucose, serum``, or ``Urine glucose``."""
     known = labs_by_name(ranges)
     word = re.compile(rf"(?i)(?<![a-z])({'|'.join(map(re.escape, ranges))})(?![a-z])")
-    return [name for name in names if name_key(name) not in known and word.search(name)]
+    return [name for name in names if lab_key(name) not in known and word.search(name)]
 
 
 def parse_values(column: Column) -> np.ndarray:

@@ -207,7 +207,7 @@ class _Reader:
     def _lab_table(self, table: _Table) -> Events:
         table.file.require(table.columns, "test")
         by_name, tally = labs.labs_by_name(self.ranges), table.file.tally(table.columns["test"])
-        wanted = [name for name in tally if labs.name_key(name) in by_name]
+        wanted = [name for name in tally if labs.lab_key(name) in by_name]
         if tally and not wanted:
             log.warning(f"{table.file.path} has none of the study's labs. Its commonest are {some_of(tally)}.")
         if similar := labs.lookalikes(tally, self.ranges):
@@ -216,7 +216,7 @@ class _Reader:
         columns = table.read("patient", "date", "test", "value", optional=("unit",), only=only)
         events, faults = self._placed(table, columns)
         test = columns["test"]
-        item = test.spread(np.array([by_name.get(labs.name_key(name), 0) for name in test.values], dtype=np.int32))
+        item = test.spread(np.array([by_name.get(labs.lab_key(name), 0) for name in test.values], dtype=np.int32))
         written = labs.parse_values(columns["value"])
         value = labs.convert(written, item, columns.get("unit"), self.ranges, str(table.file.path))
         faults |= {"no_value": np.isnan(written), "unusable_value": np.isnan(value)}

@@ -77,8 +77,8 @@ def _day(as_of: datetime.date | str | None, study: EhrStudy) -> int:
 
 def _tables_only(study: EhrStudy, frozen: Frozen) -> EhrStudy:
     """The study with its own names and units for the panel's labs, but not its ranges: those are the panel's."""
-    used = set(map(labs.name_key, frozen.ranges))
-    given = {lab: known for lab, known in study.ranges.items() if labs.name_key(lab) in used}
+    used = set(map(labs.lab_key, frozen.ranges))
+    given = {lab: known for lab, known in study.ranges.items() if labs.lab_key(lab) in used}
     ranges = {lab: Range(names=known.names, factors=known.factors) for lab, known in given.items()}
     return msgspec.structs.replace(study, ranges=ranges, labs=study.labs if used else [])
 

@@ -1,6 +1,5 @@
 """Who is a case, who is a control, and which samples share a patient."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,11 +8,10 @@ import pandas as pd
 
 from methylmark import schema
 from methylmark.io.sample_facts import patient_column
+from methylmark.io.tcga import barcode_part
 from methylmark.schema import InputError, find_name
 
 Labels = str | int | Sequence[str | int]
-
-_TCGA_PATIENT = re.compile(r"TCGA[-._]\w{2}[-._][A-Z0-9]{4}", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,7 @@ def define_cohort(obs: pd.DataFrame, *, label: str, case: Labels, control: Label
 
 def find_patients(obs: pd.DataFrame, group: str | None = None) -> np.ndarray:
     """Each sample's patient. A sample whose patient is not known stands alone."""
-    ids = pd.Series([_tcga_patient(str(name)) for name in obs.index], index=obs.index, dtype=object)
+    ids = pd.Series([barcode_part(name, "patient") or str(name) for name in obs.index], index=obs.index, dtype=object)
     column = find_name(group, obs.columns, what="sample sheet column") if group else patient_column(obs.columns)
     if column is None:
         return ids.to_numpy()
@@ -107,11 +105,6 @@ def _find_labels(wanted: Labels, labels: pd.Series, column: str) -> list[str]:
     names = wanted if isinstance(wanted, Sequence) and not isinstance(wanted, str) else [wanted]
     known = [name for name in labels.unique() if name]
     return [find_name(_as_text(name), known, what=f"{column!r} label") for name in names]
-
-
-def _tcga_patient(sample: str) -> str:
-    barcode = _TCGA_PATIENT.match(sample)
-    return re.sub(r"[._]", "-", barcode[0]).upper() if barcode else sample
 
 
 def _as_text(value: object) -> str:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from methylmark.evaluate.characteristics import as_categories, is_measurement
 from methylmark.io.tables import find_column
+from methylmark.io.tcga import barcode_part
 from methylmark.schema import find_name
 from methylmark.stats.two_groups import fisher_categories, rank_sum
 
@@ -18,7 +19,7 @@ _BATCH = re.compile(
     r"|sentrix.?(id|barcode))([\W_]?(id|no|number|name))?"
 )
 _PERSON = re.compile(r"(?i)(age|sex|gender)([\W_].*)?")
-_BATCHES_IN_IDS = {"slide": r"(\d{10,12})_R\d\dC\d\d", "plate": r"^TCGA(?:[-.]\w+){4}[-.](\w{4})[-.]\d\d$"}
+_SENTRIX_SLIDE = r"(\d{10,12})_R\d\dC\d\d"
 
 
 def confounding(obs: pd.DataFrame, y: np.ndarray, *, columns: Sequence[str] = ()) -> pd.DataFrame:
@@ -47,7 +48,8 @@ def confounding(obs: pd.DataFrame, y: np.ndarray, *, columns: Sequence[str] = ()
 
 def with_batches(obs: pd.DataFrame) -> pd.DataFrame:
     """A copy with the ``slide`` of Sentrix ids or the ``plate`` of TCGA barcodes, unless it has that column."""
-    found = {name: obs.index.astype(str).str.extract(pattern)[0] for name, pattern in _BATCHES_IN_IDS.items()}
+    ids = obs.index.astype(str)
+    found = {"slide": ids.str.extract(_SENTRIX_SLIDE)[0], "plate": ids.map(lambda name: barcode_part(name, "plate"))}
     new = [name for name in found if found[name].notna().any() and not find_column(obs.columns, [name])]
     return obs.assign(**{name: found[name].to_numpy() for name in new})
 

@@ -8,6 +8,7 @@ from methylmark.fragments.depth import MIN_USABLE
 from methylmark.fragments.scan import MAX_LENGTH, Fragments
 from methylmark.io.packed_genome import PackedGenome
 from methylmark.io.spans import Spans
+from methylmark.stats.lowess import lowess
 
 COUNT_BIN, RATIO_BIN, DELFI_BIN = 100_000, 1_000_000, 5_000_000
 LENGTH_CLASSES = ((90, 99), (100, 150), (151, 220))  # the paper's short is the first two, and DELFI's the second
@@ -62,22 +63,8 @@ def gc_corrected(counts: np.ndarray, gc: np.ndarray) -> np.ndarray:
     """
     seen, corrected = counts > 0, counts.astype(float)
     if seen.sum() >= _MIN_BINS_TO_FIT:
-        corrected[seen] += np.median(counts[seen]) - _lowess(gc[seen], counts[seen])
+        corrected[seen] += np.median(counts[seen]) - lowess(gc[seen], counts[seen], span=_SPAN, iterations=0)(gc[seen])
     return corrected
-
-
-def _lowess(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Tricube-weighted local lines, fitted on a grid: the curve is smooth, and a fit at every bin takes seconds."""
-    grid, fitted, nearest = np.linspace(x.min(), x.max(), 48), [], int(_SPAN * len(x)) - 1
-    for at in grid:
-        distance = np.abs(x - at)
-        scaled = np.minimum(distance / max(np.partition(distance, nearest)[nearest], 1e-12), 1)
-        near = 1 - scaled * scaled * scaled
-        weights = near * near * near + 1e-12
-        mean_x, mean_y = weights @ x / weights.sum(), weights @ y / weights.sum()
-        leverage = weights * (x - mean_x)
-        fitted.append(mean_y + (at - mean_x) * (leverage @ (y - mean_y)) / max(leverage @ (x - mean_x), 1e-12))
-    return np.interp(x, grid, fitted)
 
 
 def _divided(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from methylmark.io.atomic import PathLike
 from methylmark.io.detection import DETECTION, detected
 from methylmark.io.feature_ids import DESIGN_SUFFIX, PROBE_ID, mostly
 from methylmark.io.tables import find_column, read_table
+from methylmark.io.unfit import unfit_reasons
 from methylmark.schema import InputError, add_note, some_of
 from methylmark.stats.expression import soft_log2
 
@@ -68,9 +69,11 @@ def average_replicates(data: AnnData, column: str) -> AnnData:
     groups = data.obs[column].astype(object).where(data.obs[column].notna(), data.obs_names.to_numpy()).astype(str)
     codes, names = pd.factorize(groups)
     values, layers, uns = _combine(data, codes, axis=0)
-    facts = data.obs.groupby(codes)
+    facts = data.obs.drop(columns=schema.REASON, errors="ignore").groupby(codes)
     agreed = facts.nunique() <= 1
     obs = facts.first().where(agreed).set_axis(pd.Index(names, dtype=object, name="sample"))
+    if schema.REASON in data.obs:  # one unfit replicate spoils the mean
+        obs[schema.REASON] = pd.Series(unfit_reasons(data)).groupby(codes).max().to_numpy()
     averaged = AnnData(values, obs=obs, var=data.var.copy(), uns=uns, layers=layers)
     add_note(averaged, f"Combined {data.n_obs} replicates into {len(names)} samples, by {column!r}.")
     if len(mixed := agreed.columns[~agreed.all()]):

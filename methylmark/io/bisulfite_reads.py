@@ -56,7 +56,7 @@ def read_alignments(
     obs = pd.DataFrame({"file": Path(path).name}, index=pd.Index(ids_of_files([Path(path)], None), name="sample"))
     obs["build_in_header"] = found is not None
     if found not in (None, build):
-        obs["reason"] = f"it is aligned to {found}, not {build}; pass --genome {found}"
+        obs[schema.REASON] = f"it is aligned to {found}, not {build}; pass --genome {found}"
         wanted = Spans(wanted.edges[:0])
     with contextlib.ExitStack() as stack:
         only = [spelling[tid] for tid in np.unique(wanted.starts >> 32)]

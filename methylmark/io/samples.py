@@ -11,7 +11,7 @@ from anndata import AnnData
 from methylmark.io.atomic import PathLike
 from methylmark.io.sheets import FILE_COLUMN, Sheet, read_sheet
 from methylmark.io.tables import find_column, infer_numbers
-from methylmark.schema import InputError, add_note, some_of
+from methylmark.schema import REASON, InputError, add_note, some_of
 
 Samples: TypeAlias = PathLike | pd.DataFrame
 
@@ -38,7 +38,7 @@ def read_samples(samples: Samples, *, ids: Sequence[str] = (), by_file: bool = F
     index = pd.Index(table[id_column].astype(str).str.strip().to_numpy(), name="sample")
     require_unique(index, what="sample id", where="the sample sheet")
     # Beside the data, a "reason" is a reader's, and means no call.
-    table = table.drop(columns=id_column).rename(columns={name: f"{name}_in_sheet" for name in ("sample", "reason")})
+    table = table.drop(columns=id_column).rename(columns={name: f"{name}_in_sheet" for name in ("sample", REASON)})
     return (table if isinstance(samples, pd.DataFrame) else infer_numbers(table)).set_axis(index)
 
 

@@ -1,6 +1,7 @@
 """The samples of several files as one dataset."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,9 +36,7 @@ def stack(parts: list[AnnData], sources: Sequence[object]) -> AnnData:
         values[place] = part.X.toarray() if hasattr(part.X, "toarray") else part.X
         for name in layers.keys() & set(part.layers):
             layers[name][place] = part.layers[name]
-    uns = {key: value for part in reversed(parts) for key, value in part.uns.items()}
-    for key in (schema.NOTES, schema.SOURCES):
-        uns[key] = list(dict.fromkeys(item for part in parts for item in part.uns.get(key, [])))
+    uns = merged_uns(parts)
     data = AnnData(values, obs=obs, var=_without_gaps(var), uns=uns, layers=layers)
     fewest = min(range(len(parts)), key=lambda i: parts[i].n_vars)
     sequenced = uns.get(schema.KIND) in ("counts", "reads")  # each file covers other CpGs
@@ -46,6 +45,16 @@ def stack(parts: list[AnnData], sources: Sequence[object]) -> AnnData:
             data, f"The files differ in their features: {sources[fewest]} has {parts[fewest].n_vars:,} of {len(var):,}."
         )
     return data
+
+
+def merged_uns(parts: Sequence[AnnData]) -> dict[str, Any]:
+    """The ``uns`` of several datasets: all their notes and sources, and of other facts the first that is given."""
+    uns = {key: value for part in reversed(parts) for key, value in part.uns.items()}
+    for key in (schema.NOTES, schema.SOURCES):
+        uns[key] = list(dict.fromkeys(item for part in parts for item in part.uns.get(key, [])))
+    if schema.SIMULATED in uns:
+        uns[schema.SIMULATED] = any(part.uns.get(schema.SIMULATED) for part in parts)
+    return uns
 
 
 def _require_alike(parts: list[AnnData], sources: Sequence[object]) -> None:

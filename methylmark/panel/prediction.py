@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from methylmark import schema
 from methylmark.genome import BUILDS
-from methylmark.io.detection import DETECTION, MAX_UNDETECTED, detected
+from methylmark.io.unfit import unfit_reasons
 from methylmark.panel.parts import Marker, Scorer
 from methylmark.panel.steps import Batch, run_steps
 from methylmark.preprocess.scales import m_values, model_values
@@ -17,7 +17,6 @@ from methylmark.schema import InputError
 from methylmark.stats.scales import beta_to_m
 
 _FEWEST_READS = 10  # for a beta from sequencing to stand in for an array's
-_FEWEST_PROBES = 10_000  # to judge a whole array by
 _OWN_COLUMNS = {"sample", "score", "call"}
 _DAMAGE = (
     ArithmeticError,
@@ -53,7 +52,7 @@ def examine(scorer: Scorer, markers: list[Marker], data: AnnData) -> pd.DataFram
         reason = f"only {share:.0%} of the panel was measured{deep}; it needs {scorer.min_observed:.0%}"
         reason = reason if share else f"none of the panel's markers was measured{deep}"
         scores[observed == share], reasons[observed == share] = np.nan, reason
-    given = np.where((failed := _failed_arrays(data)) != "", failed, given_reasons(data))
+    given = unfit_reasons(data)
     scores[given != ""], reasons[given != ""] = np.nan, given[given != ""]
     scores[np.isinf(scores)] = np.nan
     reasons[np.isnan(scores) & (reasons == "")] = "the model gave no score"
@@ -85,24 +84,6 @@ def as_kind(data: AnnData, scorer: Scorer) -> AnnData:
     if schema.KIND in data.uns or scorer.kind != "table":
         return data
     return AnnData(data.X, obs=data.obs, var=data.var, uns={schema.KIND: "table"})
-
-
-def given_reasons(data: AnnData) -> np.ndarray:
-    """Why the reader holds each sample unfit to score; empty where it does not."""
-    if "reason" not in data.obs:
-        return np.full(data.n_obs, "", dtype=object)
-    reasons = data.obs["reason"].to_numpy(object)
-    return np.where(pd.isna(reasons), "", reasons)
-
-
-def _failed_arrays(data: AnnData) -> np.ndarray:
-    """On an array that fails quality control, the values that pass detection are mostly noise too."""
-    if DETECTION not in data.layers or data.n_vars < _FEWEST_PROBES:
-        return np.full(data.n_obs, "", dtype=object)
-    shares = 1 - detected(data).mean(axis=1)
-    return np.array(
-        [f"the array failed: {x:.0%} of its probes are undetected" * bool(x > MAX_UNDETECTED) for x in shares], object
-    )
 
 
 def _observed_share(values: np.ndarray, is_marker: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Joining modalities by sample id."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,13 +11,14 @@ from methylmark import schema
 from methylmark.io.detection import DETECTION, detected
 from methylmark.io.sample_facts import patient_column
 from methylmark.io.samples import match_ids, require_unique
+from methylmark.io.stacking import merged_uns
+from methylmark.io.tcga import barcode_part
+from methylmark.io.unfit import unfit_reasons
 from methylmark.schema import InputError, some_of
 
 Datasets = Sequence[AnnData] | Mapping[str, AnnData]
 
 LOST = "lost_samples"  # in ``uns``: a row for each sample that a join left out, with the datasets that lack it
-
-_TCGA_SAMPLE = re.compile(r"TCGA[-._]\w{2}[-._]\w{4}[-._]\d{2}", re.IGNORECASE)
 
 
 def join_modalities(datasets: Datasets) -> AnnData:
@@ -51,7 +51,13 @@ def share_samples(datasets: Datasets) -> dict[str, AnnData]:
         examples = "; ".join(f"{name} has {some_of(data.obs_names, 2)}" for name, data in named.items())
         raise InputError(f"The datasets share no sample id: {examples}. Give each sample one id in every file.")
     rows = {name: ids.get_indexer(shared) for name, ids in spelt.items()}
-    obs, notes = _joined_obs({name: data.obs.iloc[rows[name]].set_axis(shared) for name, data in named.items()})
+    sheets = {name: data.obs.iloc[rows[name]].set_axis(shared) for name, data in named.items()}
+    obs, notes = _joined_obs(
+        {name: sheet.drop(columns=schema.REASON, errors="ignore") for name, sheet in sheets.items()}
+    )
+    # A sample that failed in one dataset is unfit in all, and a join keeps no detection p-values to show it later.
+    reasons = np.max([unfit_reasons(data)[rows[name]] for name, data in named.items()], axis=0)
+    obs = obs.assign(**{schema.REASON: reasons}) if (reasons != "").any() else obs
     lost = present[~present.all(axis=1)]
     notes = _notes_on_lost(lost, len(shared)) + notes
     for note in notes:
@@ -89,7 +95,7 @@ def _in_spelling_of(ids: pd.Index, known: pd.Index, name: str) -> pd.Index:
 
 def _by_tcga_sample(ids: pd.Index) -> dict[str, str]:
     """Barcodes by their sample part. A sample with two aliquots is left out, since the match would be a guess."""
-    found = {name: re.sub(r"[._]", "-", start[0]).upper() for name in ids if (start := _TCGA_SAMPLE.match(name))}
+    found = {name: sample for name in ids if (sample := barcode_part(name, "sample"))}
     return {sample: name for name, sample in pd.Series(found, dtype=object).drop_duplicates(keep=False).items()}
 
 
@@ -173,7 +179,5 @@ def _joined_uns(parts: list[AnnData]) -> dict[str, Any]:
         if len(stated) > 1 and key == schema.SPECIMEN:
             raise InputError("One dataset is from tissue and another from plasma. A panel takes one specimen.")
         uns |= {key: stated.pop()} if len(stated) == 1 else {}
-    for key in (schema.SOURCES, schema.NOTES):
-        uns[key] = list(dict.fromkeys(item for part in parts for item in part.uns.get(key, [])))
-    uns[schema.SIMULATED] = any(part.uns.get(schema.SIMULATED) for part in parts)
-    return uns | ({LOST: parts[0].uns[LOST]} if LOST in parts[0].uns else {})
+    merged = merged_uns(parts)
+    return uns | {key: merged[key] for key in (schema.SOURCES, schema.NOTES, schema.SIMULATED, LOST) if key in merged}

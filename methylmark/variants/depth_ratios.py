@@ -18,6 +18,7 @@ MIN_BINS, MIN_BIN_SIZE = 100, 50_000
 MIN_MAPPABILITY = 0.9
 MIN_MEDIAN_READS = 20
 
+_MOST_IN_GAPS = 0.005  # of a panel's bins; ichorCNA's have none in their own build's, and 2% in the other's
 # The first three chromosomes are enough to tell the builds apart, even in whole megabases.
 _LENGTHS = {
     "hg19": {"chr1": 249_250_621, "chr2": 243_199_373, "chr3": 198_022_430},
@@ -32,6 +33,7 @@ class DepthBins:
     table: pd.DataFrame
     size: int
     n_bins: dict[str, int]  # of each chromosome, trusted or not
+    gaps: frozenset[tuple[str, int]]  # the chromosome and number of each bin with unknown sequence
 
     @classmethod
     def of(
@@ -58,7 +60,8 @@ class DepthBins:
                 f"Only {trusted.sum()} bins have a known GC share and a mappability of {MIN_MAPPABILITY} or more, and "
                 f"{MIN_BINS} are needed. Check that --gc and --mappability are not swapped."
             )
-        return cls(table[trusted], size, n_bins)
+        gaps = table[table["gc"].isna()]
+        return cls(table[trusted], size, n_bins, frozenset(zip(gaps["chrom"], gaps["start"] // size, strict=True)))
 
     def reads(self, counts: Track, *, what: str) -> np.ndarray:
         """A sample's count in each bin."""
@@ -100,11 +103,11 @@ class DepthBins:
             raise InputError(f"The panel of normals does not have bins of {self.size:,} bases. Set --bin-size.")
         keys = zip(table[chrom].astype(str).map(chromosome_name), numbers[start] // self.size, strict=True)
         known = dict(zip(keys, numbers[median], strict=True))
-        if past := [
-            key for key, value in known.items() if key[1] >= self.n_bins.get(key[0], np.inf) and pd.notna(value)
-        ]:
+        measured = {key for key, value in known.items() if pd.notna(value)}
+        past_the_end = any(number >= self.n_bins.get(name, np.inf) for name, number in measured)
+        if past_the_end or len(measured & self.gaps) > _MOST_IN_GAPS * len(measured):
             raise InputError(
-                f"The panel of normals runs past the end of {past[0][0]} in the GC track. Give one of the same build."
+                "The panel of normals has values in the GC track's gaps or past its ends. Give one of the same build."
             )
         own = zip(self.table["chrom"], self.table["start"] // self.size, strict=True)
         medians = np.array([known.get(key, np.nan) for key in own], dtype=float)

@@ -20,6 +20,7 @@ from methylmark.preprocess.features import Annotation, describe_features
 from methylmark.preprocess.joining import Datasets, join_modalities
 from methylmark.preprocess.masks import Masks
 from methylmark.regions import FeatureMap, GrownRegion
+from methylmark.schema import InputError
 from methylmark.workflows.background import Backgrounds, find_silent
 from methylmark.workflows.discovery_result import Discovery, RegionResult, size_curve
 from methylmark.workflows.omics_cohort import OmicsCohort
@@ -38,6 +39,7 @@ def discover(
     annotation: Annotation | None = None,
     genome: str | None = None,
     masks: Masks = "all",
+    keep_failed: bool = False,
     covariates: str | Sequence[str] = (),
     quantile: bool | None = None,
     background: Backgrounds | None = None,
@@ -65,6 +67,8 @@ def discover(
     masks
         The CpGs to leave out, where the annotation marks them: any of ``sex``, ``snp`` and ``cross-reactive``; or
         ``all`` or ``none``.
+    keep_failed
+        Also train on the samples that the panel would refuse to score, such as failed arrays.
     covariates
         Columns of ``obs``, such as age or batch, that the differential test allows for.
     quantile
@@ -90,7 +94,10 @@ def discover(
     estimator = configured_estimator(settings)
     data = data if isinstance(data, AnnData) else join_modalities(data)
     contrast: dict[str, Any] = {"label": label, "case": case, "control": control}
-    data = screened(data, **contrast, annotation=annotation, genome=genome, masks=masks)
+    n_given = data.n_obs
+    data = screened(data, **contrast, annotation=annotation, genome=genome, masks=masks, keep_failed=keep_failed)
+    if splits is not None and data.n_obs < n_given:
+        raise InputError("Some samples failed, and your splits count them. Remove them, or pass keep_failed=True.")
     (data,) = with_repeats_grouped([data], group)
     betas = None
     if background is not None:

@@ -17,6 +17,7 @@ from methylmark.io.atomic import PathLike
 from methylmark.io.feature_table import FAMILY, Patterns, name_families, read_feature_table
 from methylmark.io.h5ad import read_h5ad
 from methylmark.io.samples import Samples, join_samples, read_samples, require_unique
+from methylmark.io.stacking import merged_uns
 from methylmark.schema import InputError, add_note, some_of
 
 Features: TypeAlias = AnnData | pd.DataFrame | PathLike
@@ -107,10 +108,7 @@ def _side_by_side(parts: list[AnnData]) -> AnnData:
 
 def _with_uns(data: AnnData, parts: list[AnnData]) -> AnnData:
     _require_same_scan(parts)
-    data.uns = {key: value for part in reversed(parts) for key, value in part.uns.items()}
-    for key in (schema.SOURCES, schema.NOTES):
-        data.uns[key] = [item for part in parts for item in part.uns.get(key, [])]
-    data.uns[schema.SIMULATED] = any(part.uns.get(schema.SIMULATED, False) for part in parts)
+    data.uns = merged_uns(parts)
     return data
 
 

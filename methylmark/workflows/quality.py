@@ -13,6 +13,7 @@ from methylmark import schema
 from methylmark.evaluate.cohort import Labels, define_cohort
 from methylmark.evaluate.confounding import confounding, with_batches
 from methylmark.io.h5ad import in_words, write_h5ad
+from methylmark.io.unfit import unfit_reasons
 from methylmark.preprocess.features import Annotation, describe_features
 from methylmark.preprocess.masks import MASKS, Masks, feature_masks, mask_names, unknown_masks
 from methylmark.preprocess.quality import measure_quality
@@ -156,8 +157,9 @@ def qc(
     return Quality(data, described, samples, features, confounding(obs, y, columns=listed(covariates)), names)
 
 
-def screened(data: AnnData, *, masks: Masks = "all", **options: Any) -> AnnData:
-    """The annotated data less its masked features, with the findings of `qc` as notes. No sample is left out."""
+def screened(data: AnnData, *, masks: Masks = "all", keep_failed: bool = False, **options: Any) -> AnnData:
+    """The annotated data less its masked features and unfit samples, with the findings of `qc` as notes."""
+    data = without_unfit(data, keep_failed=keep_failed)
     quality = qc(data, masks=masks, **options)
     if quality.masked.all():
         raise InputError("Every feature is on X or Y, at a SNP, or cross-reactive. To use them, pass --mask none.")
@@ -165,6 +167,20 @@ def screened(data: AnnData, *, masks: Masks = "all", **options: Any) -> AnnData:
     counts = [f"{count:,} {MASKS[name]}" for name, count in quality.summary()["masked"].items() if count]
     for note in [f"Left out masked CpGs: {', '.join(counts)}."] * bool(counts) + quality.findings:
         schema.add_note(kept, note)
+    return kept
+
+
+def without_unfit(data: AnnData, *, keep_failed: bool = False) -> AnnData:
+    """The samples that a panel would score. A model must not learn from the others, nor its estimate count them."""
+    reasons = unfit_reasons(data)
+    unfit = reasons != ""
+    if not unfit.any():
+        return data
+    named = f"{some_of(data.obs_names[unfit])} (first: {reasons[unfit][0]})"
+    if unfit.all() and not keep_failed:
+        raise InputError(f"Every sample failed: {named}. To train all the same, pass --keep-failed.")
+    kept = data.copy() if keep_failed else data[~unfit].copy()
+    schema.add_note(kept, f"{'Kept' if keep_failed else 'Left out'} {unfit.sum()} samples that failed: {named}.")
     return kept
 
 

@@ -18,6 +18,7 @@ from methylmark.preprocess.features import describe_features
 from methylmark.schema import InputError, some_of
 from methylmark.workflows.discovery import configured_estimator
 from methylmark.workflows.omics_cohort import OmicsCohort
+from methylmark.workflows.quality import without_unfit
 from methylmark.workflows.repeats import with_repeats_grouped
 from methylmark.workflows.study import Study
 
@@ -30,6 +31,7 @@ def refit(
     case: Labels,
     control: Labels,
     group: str | None = None,
+    keep_failed: bool = False,
     quantile: bool | None = None,
     leave_out: str | None = None,
     n_folds: int = 5,
@@ -42,7 +44,7 @@ def refit(
     are those of `discover`, of which the forest's and the threshold's apply.
     """
     panel, estimator = load_panel(panel), configured_estimator(settings)
-    (data,) = with_repeats_grouped([data], group)
+    (data,) = with_repeats_grouped([without_unfit(data, keep_failed=keep_failed)], group)
     found, absent = _panel_data(panel, data)
     inputs = OmicsCohort.prepare(found, label=label, case=case, control=control, group=group, quantile=quantile)
     cohort, columns = inputs.cohort, np.arange(len(panel.markers) - len(absent))

@@ -23,21 +23,23 @@ from methylmark.variants.depth_ratios import DepthBins
 Files = PathLike | Iterable[PathLike]
 
 _MAX_NOISE = 0.25  # about three times that of 0.1x plasma
+_LEAST_IN_NOISE = 0.1  # the smallest fraction that a noisier sample can show
 
 
 @dataclass(frozen=True, repr=False)
 class TumorFractions:
-    """Each sample's fit, and why any other file has none."""
+    """Each sample's fit, and why any file has no estimate. One that is only too noisy keeps its fit, to look at."""
 
     fits: dict[str, CopyNumber]
     failed: dict[str, str]
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row per sample: ``tumor_fraction``, ``ploidy`` and more. A file that failed has only a ``reason``."""
+        """A row per sample: ``tumor_fraction``, ``ploidy`` and more. A file that failed has a ``reason`` instead."""
         rows = {name: fit.summary() for name, fit in self.fits.items()}
-        rows |= {name: {} for name in self.failed}
-        table = pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), name="sample")).round(4)
+        columns = list(next(iter(rows.values())))
+        rows |= {name: {k: v for k, v in rows.get(name, {}).items() if k in ("noise", "reads")} for name in self.failed}
+        table = pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), name="sample"), columns=columns).round(4)
         return table.astype({"reads": "Int64"}).assign(reason=[self.failed.get(name, "") for name in rows])
 
     @property
@@ -109,10 +111,12 @@ def tumor_fraction(
     failed = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, str)}
     if not fits:
         raise InputError(next(iter(failed.values())))
+    for name, fit in fits.items():
+        found = fit.summary()
+        if found["noise"] > _MAX_NOISE and found["tumor_fraction"] < _LEAST_IN_NOISE:
+            failed[name] = f"{name} is too noisy to tell a tumour fraction under {_LEAST_IN_NOISE} from none."
     for reason in failed.values():
-        log.warning(f"Left out: {reason}")
-    for name in (name for name, fit in fits.items() if fit.summary()["noise"] > _MAX_NOISE):
-        log.warning(f"{name} is too noisy to show a tumour fraction under about 0.1. Look at its plot.")
+        log.warning(f"No estimate: {reason}")
     return TumorFractions(fits, failed)
 
 

@@ -106,9 +106,23 @@ def test_any_wig_gives_a_track_or_an_error(tmp_path, lines):
     assert track.values["chr1"].tolist() == [7] * len(track.values["chr1"])
 
 
-def test_normals_that_run_past_the_genome_are_refused(shared):
+@pytest.mark.parametrize("step", ["1000kb", "10kb"])
+@pytest.mark.parametrize(("build", "other"), [("hg38", "hg19"), ("hg19", "hg38")])
+def test_normals_of_the_other_build_are_refused(shared, build, other, step):
     folder = shared / "cfdna/ichorcna"
-    bins = DepthBins.of(read_wig(folder / "gc_hg38_1000kb.wig.gz"), None, size=10**6, genome="hg38", blacklist=None)
-    assert np.isfinite(bins.normal_medians(folder / "pon_hg38_1Mb.tsv.gz")).mean() > 0.5
+    bins = DepthBins.of(read_wig(folder / f"gc_{build}_{step}.wig.gz"), None, size=10**6, genome=build, blacklist=None)
+    assert np.isfinite(bins.normal_medians(folder / f"pon_{build}_1Mb.tsv.gz")).mean() > 0.5
     with pytest.raises(mm.InputError, match="same build"):
-        bins.normal_medians(folder / "pon_hg19_1Mb.tsv.gz")
+        bins.normal_medians(folder / f"pon_{other}_1Mb.tsv.gz")
+
+
+def test_a_small_fraction_in_much_noise_is_no_estimate(gc, tmp_path):
+    rng = np.random.default_rng(0)
+    for name, fraction in (("healthy", 0), ("advanced", 0.6)):
+        counts = mixed_counts(GC, fraction)[0]
+        noisy = {chrom: (n * 2 ** rng.normal(0, 0.25, len(n))).round() for chrom, n in counts.values.items()}
+        write_wig(Track(counts.step, noisy), tmp_path / f"{name}.wig")
+    table = mm.tumor_fraction([tmp_path / "healthy.wig", tmp_path / "advanced.wig"], gc=gc).table
+    assert (table["noise"] > 0.25).all()
+    assert table["tumor_fraction"].tolist() == pytest.approx([np.nan, 0.6], abs=0.1, nan_ok=True)
+    assert "too noisy" in table.loc["healthy", "reason"]

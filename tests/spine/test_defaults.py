@@ -81,11 +81,17 @@ def test_a_granges_table_counts_from_one(tmp_path):
     assert mm.io.read_annotation(path)["pos_hg19"].item() == mm.load_panel("prkcb").sites("hg19")["pos"].iloc[0]
 
 
-def test_cytosines_outside_cpgs_are_not_counted_against_a_tumour(tmp_path):
-    positions = 23836004 + np.flatnonzero(np.random.default_rng(0).random(680) < 0.7)
-    (tmp_path / "p.bismark.cov").write_text("".join(f"chr16\t{at}\t{at}\t5\t1\t19\n" for at in positions))
-    with pytest.raises(mm.InputError, match="CHG and CHH"):
-        mm.apply("prkcb", tmp_path / "p.bismark.cov", genome="hg38")
+@pytest.mark.parametrize("name", ["prkcb", "klrg2"])
+def test_cytosines_outside_cpgs_are_not_counted_against_a_tumour(tmp_path, name):
+    chrom, start, end = mm.load_panel(name).spans("hg38").iloc[0][["chrom", "start", "end"]]
+    for share in (0.7, 0.3):  # of an island's bases: every C and G, or the CpGs
+        positions = start - 300 + np.flatnonzero(np.random.default_rng(0).random(end - start + 600) < share)
+        (path := tmp_path / "p.bismark.cov").write_text("".join(f"{chrom}\t{at}\t{at}\t5\t1\t19\n" for at in positions))
+        if share == 0.3:
+            assert mm.apply(name, path, genome="hg38")["cpgs"].item() <= end - start
+            continue
+        with pytest.raises(mm.InputError, match="CHG and CHH"):
+            mm.apply(name, path, genome="hg38")
 
 
 def test_a_qpcr_signal_near_the_blanks_is_missing(tmp_path):
@@ -114,6 +120,40 @@ def test_a_failed_array_gets_no_call(tissue_panel):
     obs = pd.DataFrame(index=["good", "failed"])
     data = anndata.AnnData(np.full_like(p_values, 0.5), obs=obs, var=var, layers={"detection_p": p_values})
     assert list(tissue_panel.predict(data)["reason"]) == ["", "the array failed: 30% of its probes are undetected"]
+
+
+@pytest.fixture(scope="module")
+def one_failed():
+    data = mm.simulate.tissue_cohort(10, 10, 0, n_features=10_000)
+    data.layers["detection_p"] = np.zeros(data.shape, np.float32)
+    data.layers["detection_p"][3, -3000:] = 0.5
+    return data
+
+
+def test_no_model_learns_from_a_failed_array(one_failed):
+    failed, sites = one_failed.obs_names[3], mm.make_panel(list(one_failed.var_names[:3]))
+    rna = anndata.AnnData(one_failed.X[:, :5] * 9, obs=one_failed.obs, uns={"modality": "mrna", "scale": "log2"})
+    for study in (
+        mm.discover(one_failed, **CONTRAST, **QUICK),
+        mm.discover([rna, one_failed], **CONTRAST, **QUICK),
+        mm.refit(sites, one_failed, **CONTRAST, **QUICK),
+    ):
+        assert set(study.predictions["sample"]) == set(one_failed.obs_names) - {failed}
+        assert any(f"Left out 1 samples that failed: '{failed}'" in note for note in study.notes)
+    kept = mm.refit(sites, one_failed, **CONTRAST, **QUICK, keep_failed=True)
+    assert set(kept.predictions["sample"]) == set(one_failed.obs_names)
+    with pytest.raises(mm.InputError, match="your splits"):
+        mm.discover(one_failed, **CONTRAST, splits=[(np.arange(0, 20, 2), np.arange(1, 20, 2))])
+
+
+def test_a_failed_dilution_series_spoils_its_own_run(tmp_path):
+    for run, step in (("good", 1), ("flat", 0.3)):
+        standards = [f"{percent}%,{26 + i * step},25" for i, percent in enumerate((100, 50, 25))]
+        rows = ["sample,cg03306374,C-LESS", *standards, "0%,Undetermined,25", f"in_{run},26.5,25"]
+        (tmp_path / f"{run}.csv").write_text("\n".join(rows))
+    scores = mm.load_panel("prkcb").predict(mm.io.read_qpcr(tmp_path), specimen="tissue")
+    assert scores["call"].to_dict() == {"in_flat": "no_call", "in_good": "case"}
+    assert "dilution series of cg03306374" in scores.loc["in_flat", "reason"]
 
 
 def test_the_highest_of_healthy_people_is_no_case(tmp_path):

@@ -14,6 +14,7 @@ from methylmark.cli.options import COUNT, SHARE
 @options.out_folder
 @reading_options.reading
 @reading_options.masks
+@options.keep_failed
 @options.specificity
 @click.option("--covariate", "covariates", multiple=True, help="A column for the differential test to allow for.")
 @options.quantile

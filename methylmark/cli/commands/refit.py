@@ -13,6 +13,7 @@ from methylmark.cli import options, reading_options
 @options.contrast
 @options.out_folder
 @reading_options.reading
+@options.keep_failed
 @options.specificity
 @options.quantile
 @options.resampling

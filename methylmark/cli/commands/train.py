@@ -26,7 +26,7 @@ _MODELS = [name.replace("_", "-") for name in member_names("methylmark.workflows
 @options.drop_unmatched
 @click.option("--family", "families", multiple=True, metavar="NAME[=PATTERN]", help="A family of features to use.")
 @click.option("--stage", help="The column by which to break down the results.  [default: stage]")
-@click.option("--keep-failed", is_flag=True, default=None, help="Train on samples that fail the quality gates too.")
+@options.keep_failed
 @click.option("--preset", help="Published settings, such as 'published'.")
 @options.specificity
 @click.option("--folds", "n_folds", type=click.IntRange(min=2), help="Outer folds.  [default: 5]")

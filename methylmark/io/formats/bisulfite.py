@@ -43,14 +43,14 @@ def read_together(sources: list[Source], reading: Reading) -> AnnData:
     genome, contigs = reading.genome, Contigs()
     ids = ids_of_files([source.path for source in sources], reading.samples)
     targets = Targets.of(reading, genome, contigs)
-    wanted = targets.rows if targets else None
+    wanted = targets.rows | targets.surroundings if targets else None
     sizes: list[int] = []
 
     def read_one(source: Source) -> _Sample:
         layout = _settled_layout(source, reading)
         calls, minus = read_rows(source.path, layout, contigs, wanted)
         if targets and "context" not in layout.columns:
-            _require_cpgs_alone(calls.keys[targets.spans.contains(calls.keys)], source)
+            _require_cpgs_alone(calls.keys[targets.surroundings.contains(calls.keys)], source)
         covered = targets.covered(calls.keys[calls.covered]) if targets else None
         if covered and reading.check_build:
             require_build(*covered, genome=genome, where=source)

@@ -43,9 +43,17 @@ def read_together(sources: list[Source], reading: Reading) -> AnnData:
     data = AnnData(values.to_numpy(np.float32), **_axes(values), uns=uns, layers=layers)
     if len(series):
         data.uns["dilution_series"] = series
+    if reading.qpcr_scaling == "standards" and not series["passed"].all():  # a cohort's min-max claims no proportion
+        data.obs[schema.REASON] = _failed_series(samples, series).reindex(data.obs_names, fill_value="").to_numpy()
     for note in notes:
         schema.add_note(data, note)
     return data
+
+
+def _failed_series(samples: pd.DataFrame, series: pd.DataFrame) -> pd.Series:
+    """Why the samples that were run beside a failed dilution series are unfit, by sample."""
+    spoilt = samples.assign(run=samples["run"].str.strip(":")).merge(series[~series["passed"]], on=["run", "target"])
+    return "the dilution series of " + spoilt.groupby("sample")["target"].first() + " failed in its run"
 
 
 def _by_sample(rows: pd.DataFrame, feature: str, value: str) -> pd.DataFrame:

@@ -32,13 +32,18 @@ class Contigs:
     def split(self, keys: np.ndarray) -> tuple[pd.Categorical, np.ndarray]:
         """The chromosomes and positions of keys."""
         chroms = pd.Categorical.from_codes(keys >> _POSITION_BITS, pd.Index(list(self._codes), dtype=object))
-        return chroms, keys & ((1 << _POSITION_BITS) - 1)
+        return chroms, position_of(keys)
 
     def in_genome_order(self, keys: np.ndarray) -> np.ndarray:
         """Sorted keys, with chr2 before chr10 whichever was met first."""
         names = sorted(self._codes, key=lambda name: (not re.fullmatch(r"chr\d+", name), len(name), name))
         edges = np.searchsorted(keys, np.arange(len(self._codes) + 1) << _POSITION_BITS)
         return np.concatenate([keys[:0], *(keys[edges[self._codes[n]] : edges[self._codes[n] + 1]] for n in names)])
+
+
+def position_of(keys: np.ndarray) -> np.ndarray:
+    """Keys less their chromosome."""
+    return keys & ((1 << _POSITION_BITS) - 1)
 
 
 def find(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:

@@ -9,10 +9,11 @@ from methylmark import schema
 from methylmark.genome import BUILDS
 from methylmark.io.annotation import load_annotation
 from methylmark.io.reading import Reading
-from methylmark.io.sequencing.loci import LONE_SUFFIX, Contigs, find
+from methylmark.io.sequencing.loci import LONE_SUFFIX, Contigs, find, position_of
 from methylmark.io.spans import Spans
 from methylmark.schema import InputError
 
+_NARROWEST = 500  # bases
 _NO_SPANS = pd.DataFrame({"chrom": [], "start": [], "end": []})
 
 
@@ -55,6 +56,13 @@ class Targets:
         """Where their rows can be: a minus-strand row is one base to the right."""
         sites = np.concatenate([self.sites, self.other_sites])
         return Spans.of(np.r_[sites, self.spans.starts], np.r_[sites + 2, self.spans.ends + 1])
+
+    @property
+    def surroundings(self) -> Spans:
+        """The regions, with the short ones made wide enough to show how dense a file's rows are."""
+        starts, ends = self.spans.starts, self.spans.ends
+        flank = np.maximum(_NARROWEST - (ends - starts), 0) // 2
+        return Spans.of(starts - np.minimum(flank, position_of(starts)), ends + flank)
 
     def covered(self, keys: np.ndarray) -> tuple[int, int]:
         """How many of the sites have a row among unfolded `keys`: on the stated build, and on the other."""

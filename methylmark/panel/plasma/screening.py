@@ -5,11 +5,11 @@ from anndata import AnnData
 
 from methylmark import schema
 from methylmark.io.read_calls import conversion_faults
+from methylmark.io.unfit import unfit_reasons
 from methylmark.panel.frozen import Panel
 from methylmark.panel.plasma.builds import DECISIVE, build_evidence, other_build_reason
 from methylmark.panel.plasma.layout import lay_out
 from methylmark.panel.plasma.samples import BinMap, plasma_samples
-from methylmark.panel.prediction import given_reasons
 from methylmark.schema import InputError
 
 
@@ -21,7 +21,7 @@ def unusable_reasons(panel: Panel, data: AnnData) -> np.ndarray:
         raise InputError(f"Panel {panel.name!r} has no positions on {genome}, so it cannot meet sequencing.")
     bins, reasons = BinMap(loci, genome), []
     faults = conversion_faults(data.obs, data.uns[schema.KIND])
-    for sample, given, fault in zip(samples, given_reasons(data), faults, strict=True):
+    for sample, given, fault in zip(samples, unfit_reasons(data), faults, strict=True):
         if given or fault:
             reasons.append(given or fault)
         elif (bins.find(sample.keys) < 0).all():

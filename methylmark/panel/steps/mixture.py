@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from methylmark.io.read_calls import CONVERSION_COLUMNS, conversion_faults
+from methylmark.io.unfit import unfit_reasons
 from methylmark.panel.plasma.inference import Finding, Mixture
 from methylmark.panel.plasma.model import PlasmaModel
 from methylmark.panel.plasma.samples import plasma_samples
-from methylmark.panel.prediction import given_reasons
 from methylmark.panel.provenance import CONTENT
 from methylmark.panel.steps import Batch, Step
 
@@ -22,7 +22,7 @@ def run(step: Step, batch: Batch) -> Batch:
         raise ValueError("a mixture needs counts or reads")
     obs, method, model = batch.data.obs, step.params["method"], msgspec.json.encode(step.params["model"])
     samples = plasma_samples(batch.data, with_calls=method == "reads")
-    given = given_reasons(batch.data)
+    given = unfit_reasons(batch.data)
     faults = [first or second for first, second in zip(given, conversion_faults(obs, method), strict=True)]
     findings = [
         Finding(reason=fault) if fault else _mixture(model, sample.genome).examine(sample, method)

@@ -5,6 +5,7 @@ The child steps give a probability for each type. The values pass through or, ``
 
 import numpy as np
 
+from methylmark.io.unfit import unfit_reasons
 from methylmark.panel.steps import Batch, Step, run_steps
 
 _NO_DETECTION = "this panel names the tissue of origin, and does not detect cancer"
@@ -16,8 +17,8 @@ def run(step: Step, batch: Batch) -> Batch:
         chances = np.column_stack([1 - chances, chances])
     reasons = np.array(batch.details.get("reason", np.full(len(chances), "")), dtype=object)
     refused = reasons != ""
-    if batch.data is not None and "reason" in batch.data.obs:
-        refused |= (batch.data.obs["reason"].astype(object).fillna("") != "").to_numpy()
+    if batch.data is not None:
+        refused |= unfit_reasons(batch.data) != ""
     best = np.where(refused, np.nan, chances.max(axis=1))
     origin = np.where(np.isnan(best), "", np.array(step.params["types"], dtype=object)[chances.argmax(axis=1)])
     named = batch.with_values(batch.values, origin_if_cancer=origin, origin_probability=best)

@@ -7,6 +7,7 @@ is worth showing; and ``carry``, columns of ``obs`` to repeat in the output.
 import numpy as np
 import pandas as pd
 
+from methylmark.io.unfit import unfit_reasons
 from methylmark.panel.steps import Batch, Step
 
 _REASONS = 3
@@ -18,8 +19,8 @@ def run(step: Step, batch: Batch) -> Batch:
     raised = np.nan_to_num(batch.values - baseline, copy=False)
     raised *= weights
     obs = pd.DataFrame() if batch.data is None else batch.data.obs
-    if "reason" in obs:
-        raised[(obs["reason"].astype(object).fillna("") != "").to_numpy()] = 0
+    if batch.data is not None:
+        raised[unfit_reasons(batch.data) != ""] = 0
 
     def describe(column: int, value: float) -> str:
         shown = f" {value:g}" * (column in step.params["quantities"])

@@ -17,7 +17,7 @@ Transform = Literal["log", "clr", "relative"]
 
 LOG_FLOOR = "log_floor"  # a ``var`` column: log from this value up; 0 is never, and NaN is if the values are skewed
 UNIT = "unit"
-REASON = "reason"  # an ``obs`` column: why a sample cannot be scored
+
 
 _LEAST_KNOWN_SHARE = 0.5
 _FEWEST_TAXA = 10
@@ -84,7 +84,9 @@ def encode(recipe: Recipe, table: pd.DataFrame, abundances: AnnData | None = Non
         index=[feature.name for feature in recipe.features],
         columns=[schema.MODALITY, UNIT, LOG_FLOOR],
     )
-    return AnnData(values, obs=pd.DataFrame({REASON: reasons}, index=table.index), var=var, uns={schema.KIND: "table"})
+    return AnnData(
+        values, obs=pd.DataFrame({schema.REASON: reasons}, index=table.index), var=var, uns={schema.KIND: "table"}
+    )
 
 
 def clade_members(abundances: AnnData, clade: str) -> np.ndarray:

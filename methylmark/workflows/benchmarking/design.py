@@ -72,6 +72,7 @@ class Design(msgspec.Struct, kw_only=True):
     covariates: list[str] = []
     quantile: bool | None = None
     mask: list[Literal[_MASKS]] = msgspec.field(default_factory=lambda: ["all"])  # type: ignore[valid-type]
+    keep_failed: bool = False
     simulated: bool = False
     selectors: Names = msgspec.field(default_factory=lambda: ["stepwise"])
     classifiers: Names = msgspec.field(default_factory=lambda: ["forest"])

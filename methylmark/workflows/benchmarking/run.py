@@ -153,7 +153,7 @@ def _read_sources(design: Design, given: Given, n_jobs: int | None) -> dict[str,
                 data = read(dataset.file, **dataset.reading_options() | sheet, n_jobs=n_jobs)
             else:
                 data = join_samples(given.datasets[name], **sheet) if sheet["samples"] else given.datasets[name]
-            sources[name] = screened(data, masks=design.mask)
+            sources[name] = screened(data, masks=design.mask, keep_failed=design.keep_failed)
         except InputError as error:
             in_keys = _OPTION.sub(lambda option: f"the key `{option[1].replace('-', '_')}`", str(error))
             raise InputError(f"Dataset {name!r}: {in_keys}") from error

@@ -100,7 +100,7 @@ def _flag_other_build(data: AnnData) -> None:
     if "sites_covered" in data.obs and data.uns.get(schema.GENOME) in BUILDS:
         own, other = data.obs["sites_covered"], data.obs["sites_covered_other_build"]
         reason = other_build_reason(data.uns[schema.GENOME])
-        data.obs["reason"] = [reason if wrong else "" for wrong in (other >= 3) & (other > 3 * own)]
+        data.obs[schema.REASON] = [reason if wrong else "" for wrong in (other >= 3) & (other > 3 * own)]
 
 
 def _names_cpgs(path: Path) -> bool:

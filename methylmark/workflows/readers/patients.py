@@ -15,8 +15,8 @@ from methylmark.io.patients import read_patients
 from methylmark.io.samples import Samples, match_ids
 from methylmark.panel.frozen import Panel
 from methylmark.preprocess.clinical.joining import further_columns
-from methylmark.preprocess.clinical.recipe import REASON, Recipe, encode
-from methylmark.schema import InputError, some_of
+from methylmark.preprocess.clinical.recipe import Recipe, encode
+from methylmark.schema import REASON, InputError, some_of
 from methylmark.workflows.readers import ReadOptions
 
 
