@@ -36,6 +36,7 @@ _MASKS = {
     SNP: r"(?i)snp5_GMAF1p|channel_switch|extension|extBase|NextBaseSwitch|SNPcommon_5pt|^snp$",
     CROSS_REACTIVE: r"(?i)mapping|sub30_copy|nonuniq|^cross.?reactive$",
 }
+_SNP_REACH, _COMMON = 5, 0.01  # bases, and a minor allele's frequency
 _STATED_BUILDS = {
     "37": "hg19",
     "37.1": "hg19",
@@ -63,7 +64,11 @@ def read_annotation(annotation: PathLike, *, genome: str | None = None) -> pd.Da
 
     if array := array_name(annotation):
         hg19, hg38 = (_read_file(pinned_manifest(array, build), build) for build in BUILDS)
-        return _filled(hg38.join(hg19.drop(columns=hg38.columns, errors="ignore"), how="outer"))
+        table = hg38.join(hg19.drop(columns=hg38.columns, errors="ignore"), how="outer")
+        if array == "450k":  # its files have no masks, and most of its probes are EPIC's too
+            epic = _read_file(pinned_manifest("epic", "hg38"), "hg38")
+            table = table.join(epic.filter([SNP, CROSS_REACTIVE]).drop(columns=table.columns, errors="ignore"))
+        return _filled(table)
     if not Path(annotation).is_file():
         raise InputError(f"There is no annotation {str(annotation)!r}. Give a file, or one of {', '.join(ARRAYS)}.")
     return _read_file(Path(annotation), genome and build_name(genome)).copy()
@@ -114,7 +119,7 @@ def _read_file(path: Path, genome: str | None) -> pd.DataFrame:
     return _read_once(path.resolve(), genome, (status.st_mtime_ns, status.st_size))
 
 
-@functools.lru_cache(maxsize=2)  # one command reads an annotation for the data, and again for the analysis
+@functools.lru_cache(maxsize=3)  # one command reads an annotation for the data, and again for the analysis
 def _read_once(path: Path, genome: str | None, version: tuple[int, int]) -> pd.DataFrame:
     from methylmark.io.manifests import read_manifest
 
@@ -182,6 +187,22 @@ def _masks(manifest: Manifest) -> dict[str, object]:
                 flags.append(column.str.contains(r"(?i)^(true|1|yes)$"))
         if key == SNP and (near := manifest.column("Probe_SNPs_10")) is not None:
             flags.append(near.is_not_null())
+        if key == SNP and (common := _near_common_snp(manifest)) is not None:
+            flags.append(common)
         if flags:
             masks[key] = functools.reduce(lambda one, other: one | other, flags).fill_null(False).to_numpy()
     return masks
+
+
+def _near_common_snp(manifest: Manifest) -> pl.Series | None:
+    """EPIC manifests list every SNP under a probe, with its distance and its frequency. The rule is SeSAMe's."""
+    import polars as pl
+
+    distances, frequencies = (manifest.column(name) for name in ("SNP_DISTANCE", "SNP_MinorAlleleFrequency"))
+    if distances is None or frequencies is None:
+        return None
+    snps = pl.DataFrame({"distance": distances, "frequency": frequencies}).select(pl.all().str.split(";"))
+    snps = snps.with_row_index().filter(pl.col("distance").list.len() == pl.col("frequency").list.len())
+    snps = snps.explode("distance", "frequency").select(pl.all().cast(pl.Float64, strict=False))
+    rows = snps.filter(pl.col("distance") <= _SNP_REACH, pl.col("frequency") > _COMMON)["index"].cast(pl.Int64)
+    return pl.int_range(len(distances), eager=True).is_in(rows.implode())

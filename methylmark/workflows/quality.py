@@ -98,9 +98,13 @@ class Quality(Result):
     def _headline(self) -> str:
         samples, features = (table["failed"].sum() for table in (self.samples, self.features))
         headline = f"Of {in_words(self.data)}, {samples:,} samples and {features:,} features failed."
-        if unknown := [name for name in self.masks if name in unknown_masks(self.described, kind=self._kind)]:
-            headline += f" No annotation says which CpGs are {', or '.join(MASKS[name] for name in unknown)}."
-        return headline
+        return " ".join([headline, *self.lacking_masks])
+
+    @property
+    def lacking_masks(self) -> list[str]:
+        """A sentence that names the masks which could not be applied, if there are any."""
+        unknown = [MASKS[name] for name in self.masks if name in unknown_masks(self.described, kind=self._kind)]
+        return [f"No annotation says which CpGs are {', or '.join(unknown)}."] * bool(unknown)
 
     @property
     def _kind(self) -> str:
@@ -165,7 +169,9 @@ def screened(data: AnnData, *, masks: Masks = "all", keep_failed: bool = False, 
         raise InputError("Every feature is on X or Y, at a SNP, or cross-reactive. To use them, pass --mask none.")
     kept = _subset(quality, slice(None), ~quality.masked)
     counts = [f"{count:,} {MASKS[name]}" for name, count in quality.summary()["masked"].items() if count]
-    for note in [f"Left out masked CpGs: {', '.join(counts)}."] * bool(counts) + quality.findings:
+    notes = [f"Left out masked CpGs: {', '.join(counts)}."] * bool(counts) + quality.findings
+    is_annotated = bool(schema.builds_in(quality.described.columns)) and not data.uns.get(schema.SIMULATED)
+    for note in notes + quality.lacking_masks * is_annotated:
         schema.add_note(kept, note)
     return kept
 

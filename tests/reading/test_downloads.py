@@ -162,6 +162,17 @@ def test_annotation_by_name(real, server, monkeypatch):
         mm.io.read_annotation("27k")
 
 
+def test_the_450k_array_takes_epics_masks(write, monkeypatch):
+    header, rows = "illumina_id,probe_id,start,end,chromosome", ["1,cg00000001,10,12,1", "2,cg00000002,20,22,X"]
+    files = {
+        "450k": write("450k.csv", "\n".join([header, *rows])),
+        "epic": write("epic.csv", f"{header},mask_info\n{rows[0]},mapping;sub40_copy\n3,cg00000003,30,32,1,extension"),
+    }
+    monkeypatch.setattr(manifests, "pinned_manifest", lambda array, build: files[array])
+    masks = mm.io.read_annotation("450k")[["snp", "cross_reactive"]]
+    assert masks.T.to_dict("list") == {"cg00000001": [False, True], "cg00000002": [False, False]}
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -170,6 +181,11 @@ def test_annotation_by_name(real, server, monkeypatch):
             "Illumina, Inc.\n[Heading]\n[Assay]\nIlmnID,Name,Genome_Build,CHR,MAPINFO,Strand,UCSC_RefGene_Name,"
             "Probe_SNPs_10\ncg00000001,cg00000001,37,16,1001,R,A;A,rs1\ncg00000002,cg00000002,37,X,2001,F,,\n"
             "[Controls]\n123,STAINING,Red,DNP\n",
+        ),
+        (
+            "EPIC.csv",
+            "[Assay]\nIlmnID,Genome_Build,CHR,MAPINFO,UCSC_RefGene_Name,SNP_DISTANCE,SNP_MinorAlleleFrequency\n"
+            "cg00000001,37,16,1001,A,40;1,0.0002;0.3\ncg00000002,37,X,2001,,40;1,0.3;0.0002\n",
         ),
         (
             "EPICv2.hg19.manifest.tsv",
