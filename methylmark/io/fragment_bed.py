@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from methylmark.io.atomic import PathLike
+from methylmark.io.tables import category_codes
 from methylmark.io.text import MAX_LINE_BYTES, head_lines, open_bytes
 from methylmark.schema import InputError
 
@@ -65,8 +66,7 @@ def fragment_chunks(path: PathLike) -> Iterator[BedChunk]:
                 raise InputError(f"{path} has a start or an end that is no position. They must be whole numbers.")
             start, end = start.cast(pl.Int64), end.cast(pl.Int64)
             has_quality = bool(mapq and mapq[0].sum()) if has_quality is None else has_quality
-            names = chrom.unique().cast(pl.String).to_list()
-            codes = chrom.cast(pl.Enum(names)).to_physical().to_numpy()
+            codes, names = category_codes(chrom)
             yield BedChunk(
                 [name.strip() for name in names],
                 codes,

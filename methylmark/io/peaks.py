@@ -4,16 +4,18 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 
 from methylmark.genome import chromosome_name
 from methylmark.io.atomic import PathLike
 from methylmark.io.file_ids import bare_name
-from methylmark.io.tables import find_column
-from methylmark.io.text import head_lines, open_bytes, sniff
+from methylmark.io.tables import category_codes, find_column, parse_cells
+from methylmark.io.text import Layout, head_lines, line_blocks, open_bytes, sniff
 from methylmark.schema import InputError, some_of
 
 MAX_PEAKS = 5_000_000
 
+_FURTHEST = 1 << 40
 _SCORE, _THICK_START, _THICK_END = 4, 6, 7
 _SIGNAL = {".narrowpeak": 6, ".broadpeak": 6, ".gappedpeak": 12}
 _BY_WIDTH = {10: ".narrowpeak", 15: ".gappedpeak"}  # ENCODE names its peak files .bed.gz
@@ -30,29 +32,43 @@ def read_peaks(path: PathLike) -> pd.DataFrame:
         raise InputError(f"{path} holds no peaks with a signal. Give narrowPeak, gappedPeak, or BED with a score.")
     kind = next((suffix.lower() for suffix in Path(path).suffixes if suffix.lower() in _SIGNAL), "")
     kind = kind or _BY_WIDTH.get(len(rows[skip]), "")
-    try:
-        with open_bytes(path) as stream:
-            table = pd.read_csv(stream, sep=r"\s+", header=None, skiprows=skip, dtype={0: str}, nrows=MAX_PEAKS + 1)
-        start, end = (table[column].astype(np.int64) for column in (1, 2))
-        if kind == ".gappedpeak":
-            thick = table[_THICK_END] > table[_THICK_START]
-            start, end = start.mask(thick, table[_THICK_START]), end.mask(thick, table[_THICK_END])
-        signal = table[_SIGNAL.get(kind, _SCORE)].astype(float)
-        if not (signal > 0).any():  # MACS3's hmmratac fills in the score alone
-            signal = pd.to_numeric(table[_SCORE], errors="coerce").fillna(0)
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} has a line that is not a peak, or is cut off ({str(error).strip()}).") from error
-    if len(table) > MAX_PEAKS:
-        raise InputError(f"{path} has over {MAX_PEAKS:,} peaks, which is past the limit.")
-    if not ((start >= 0) & (end > start) & np.isfinite(signal)).all():
+    columns = {"start": 1, "end": 2, "score": _SCORE, "signal": _SIGNAL.get(kind, _SCORE)}
+    columns |= {"thick_start": _THICK_START, "thick_end": _THICK_END} if kind == ".gappedpeak" else {}
+    table = _read_columns(path, skip, len(rows[skip]), columns)
+    start, end, signal = (table[name].to_numpy() for name in ("start", "end", "signal"))
+    if kind == ".gappedpeak":
+        thick = (table["thick_end"] > table["thick_start"]).to_numpy()
+        start, end = np.where(thick, table["thick_start"], start), np.where(thick, table["thick_end"], end)
+    if not (signal > 0).any():  # MACS3's hmmratac fills in the score alone
+        signal = table["score"].fill_null(0).to_numpy()
+    if not ((start >= 0) & (end > start) & (end < _FURTHEST) & np.isfinite(signal)).all():
         raise InputError(f"{path}: each peak needs a 0-based start, a larger end and a signal.")
     if not (signal > 0).any():
         raise InputError(
             f"{path} gives every peak a signal of 0, so none can be ranked. If MACS3's hmmratac wrote it, call the "
             "peaks again with a release that writes narrowPeak."
         )
-    chrom = table[0].map({name: chromosome_name(name) for name in table[0].unique()})
-    return pd.DataFrame({"chrom": chrom, "start": start, "end": end, "signal": signal})
+    codes, spellings = category_codes(table["chrom"])
+    chrom = pd.Categorical([chromosome_name(name) for name in spellings]).take(codes)
+    return pd.DataFrame(
+        {"chrom": chrom, "start": start.astype(np.int64), "end": end.astype(np.int64), "signal": signal}
+    )
+
+
+def _read_columns(path: PathLike, skip: int, width: int, numbers: dict[str, int]) -> pl.DataFrame:
+    """The chromosome and some columns of `numbers`, in which only the score may be missing."""
+    layout, places, parts = Layout("\t", False, [""] * width, skip), sorted({0, *numbers.values()}), []
+    picked = {name: pl.nth(places.index(place)).cast(pl.Float64, strict=False) for name, place in numbers.items()}
+    for block in line_blocks(path, skip=skip, size=1 << 22) if places[-1] < width else ():
+        if b" " in block:
+            block = b"\n".join(b"\t".join(line.split()) for line in block.splitlines())
+        cells = parse_cells(block, layout, where=path, places=places).filter(pl.any_horizontal(pl.all().is_not_null()))
+        parts.append(cells.select(chrom=pl.first().cast(pl.Categorical), **picked))
+        if sum(map(len, parts)) > MAX_PEAKS:
+            raise InputError(f"{path} has over {MAX_PEAKS:,} peaks, which is past the limit.")
+    if not parts or any(column.has_nulls() for part in parts for column in part.drop("score")):
+        raise InputError(f"{path} has a line that is not a peak, or is cut off.")
+    return pl.concat(parts)
 
 
 def read_peak_counts(source: PathLike | pd.DataFrame, samples: list[str]) -> tuple[pd.DataFrame, np.ndarray]:

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -52,18 +52,27 @@ def read_table(
     return table.loc[:, used].dropna(how="all").reset_index(drop=True)
 
 
-def parse_cells(body: bytes, layout: Layout, *, where: object) -> "pl.DataFrame":
-    """Rows of a table as text, with a column for each name of the header."""
+def parse_cells(body: bytes, layout: Layout, *, where: object, places: list[int] | None = None) -> "pl.DataFrame":
+    """Rows of a table as text, with a column for each name of the header, or for those at some `places`."""
     import polars as pl
 
     # Polars counts the columns in the first row, which may be short or a section's title.
     full_row = layout.separator.join(["x"] * len(layout.header)).encode() + b"\n"
     try:
-        return pl.read_csv(full_row + body, has_header=False, separator=layout.separator, infer_schema=False)[1:]
+        options: dict[str, Any] = {"has_header": False, "separator": layout.separator, "infer_schema": False}
+        return pl.read_csv(full_row + body, columns=places, **options)[1:]
     except pl.exceptions.PolarsError as error:
         if "utf" in str(error).lower():
             raise InputError(f"{where} is not UTF-8 text. Save it as UTF-8 (in Excel: 'CSV UTF-8').") from error
         raise InputError(f"{where}: its rows do not fit its header ({str(error).splitlines()[0]}).") from error
+
+
+def category_codes(column: "pl.Series") -> tuple[np.ndarray, list[str]]:
+    """A categorical column as its distinct texts, and each row's place among them; -1 where it is missing."""
+    import polars as pl
+
+    names = column.unique().drop_nulls().cast(pl.String).to_list()
+    return column.cast(pl.Enum(names)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy(), names
 
 
 def infer_numbers(table: pd.DataFrame) -> pd.DataFrame:

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 import polars as pl
 
 from methylmark.genome import chromosome_name
 from methylmark.io.atomic import PathLike
-from methylmark.io.text import MAX_LINE_BYTES, open_bytes
+from methylmark.io.text import MAX_LINE_BYTES, open_bytes, read_ahead
 from methylmark.schema import InputError
 
-_BLOCK_BYTES = 1 << 25
+_BLOCK_BYTES = 1 << 22
+_IS_PLAIN = pl.all_horizontal(pl.any_horizontal(pl.col(side) == base for base in "ACGT") for side in ("ref", "alt"))
 _FIELDS = {"chrom": 0, "position": 1, "ref": 3, "alt": 4, "filter": 6, "info": 7, "format": 8, "sample": 9}
 # dbSNP names the human chromosomes by RefSeq accession.
 _REFSEQ = {f"NC_{number:06d}": f"chr{name}" for number, name in enumerate([*range(1, 23), "X", "Y"], start=1)}
@@ -33,7 +35,7 @@ def vcf_changes(path: PathLike, *, sample: bool = False) -> Iterator[pl.DataFram
         if sample and width > _FIELDS["sample"] + 1:
             raise InputError(f"{path} holds {width - 9} samples. Give a file for each: `bcftools view -s NAME`.")
         names = [name for name, column in _FIELDS.items() if column < width][: None if sample else 4]
-        while block := stream.read(_BLOCK_BYTES) + stream.readline(MAX_LINE_BYTES):
+        for block in read_ahead(iter(lambda: stream.read(_BLOCK_BYTES) + stream.readline(MAX_LINE_BYTES), b"")):
             if not block.endswith(b"\n") and block.rpartition(b"\n")[2].count(b"\t") < width - 1:
                 raise InputError(f"{path} is cut off: its last line is incomplete. Copy or download it again.")
             try:
@@ -53,37 +55,44 @@ def _header_width(stream: BinaryIO, path: PathLike) -> int:
 
 
 def _records(block: bytes, names: list[str], width: int) -> pl.DataFrame:
+    types = {f"column_{i + 1}": pl.UInt32 if i == _FIELDS["position"] else pl.String for i in range(width)}
     table = pl.read_csv(
         block.lstrip(b"\r\n"),
         has_header=False,
         separator="\t",
         quote_char=None,
-        schema={f"column_{i + 1}": pl.String for i in range(width)},
+        schema=types,
         columns=[_FIELDS[name] for name in names],
         raise_if_empty=False,
     )
     table = table.select(pl.col(f"column_{_FIELDS[name] + 1}").alias(name) for name in names)
-    table = table.filter(pl.col("chrom").str.strip_chars() != "")
-    spellings = {name: _REFSEQ.get(name.split(".")[0]) or chromosome_name(name) for name in table["chrom"].unique()}
-    return table.with_columns(
-        pl.col("chrom").replace(spellings),
-        pl.col("position").fill_null("").cast(pl.UInt32).cast(pl.Int64) - 1,
-        pl.col("ref", "alt").str.to_uppercase(),
-        *(pl.lit(None, pl.String).alias(name) for name in _FIELDS if name not in names),
-    )
+    if table["position"].has_nulls() or table["chrom"].has_nulls():
+        table = table.filter(pl.col("chrom").str.strip_chars() != "")
+        if table["position"].has_nulls():
+            raise pl.exceptions.ComputeError("it has no position")
+    runs = table["chrom"].rle().struct.unnest()
+    spellings = {name: _REFSEQ.get(name.split(".")[0]) or chromosome_name(name) for name in runs["value"].unique()}
+    chroms = pl.Series([spellings[name] for name in runs["value"]], dtype=pl.Categorical)
+    chrom = chroms.gather(np.repeat(np.arange(len(runs), dtype=np.uint32), runs["len"].to_numpy()))
+    return table.with_columns(pl.col("position").cast(pl.Int64) - 1, chrom=chrom)
 
 
 def _changes(records: pl.DataFrame, sample: bool) -> pl.DataFrame:
+    """Nearly every record is one base for another, in capitals. Only the others need to be taken apart."""
     ref, alt, offset = pl.col("ref"), pl.col("alt"), pl.col("offset")
-    alleles = records.lazy().drop_nulls("alt").with_columns(alt.str.split(","))
-    alleles = alleles.with_columns(allele=pl.int_ranges(1, alt.list.len() + 1)).explode("alt", "allele")
-    alleles = alleles.filter(ref.str.len_bytes() == alt.str.len_bytes(), pl.col("position") >= 0)
-    kept = ["chrom"]
+    plain = records.select(_IS_PLAIN.fill_null(False)).to_series()
+    others = records.filter(~plain).lazy().drop_nulls("alt").with_columns(pl.col("ref", "alt").str.to_uppercase())
+    others = others.with_columns(alt.str.split(",")).with_columns(allele=pl.int_ranges(1, alt.list.len() + 1))
+    others = others.explode("alt", "allele").filter(ref.str.len_bytes() == alt.str.len_bytes())
+    others = others.with_columns(offset=pl.int_ranges(0, ref.str.len_bytes())).explode("offset")
+    others = others.with_columns(pl.col("position") + offset, pl.col("ref", "alt").str.slice(offset, 1))
+    others = others.filter(_IS_PLAIN, pl.col("position") >= offset).drop("offset")
+    bases = pl.concat([records.filter(plain).lazy().with_columns(allele=pl.lit(1, pl.Int64)), others])
+    bases, kept = bases.filter(ref != alt, pl.col("position") >= 0), ["chrom"]
     if sample:
-        alleles, kept = _with_support(alleles), ["chrom", "passed", "depth", "alt_reads", "all_reads"]
-    bases = alleles.with_columns(offset=pl.int_ranges(0, ref.str.len_bytes())).explode("offset")
-    bases = bases.select(*kept, pl.col("position") + offset, ref.str.slice(offset, 1), alt.str.slice(offset, 1))
-    return bases.filter(ref != alt, ref.is_in(list("ACGT")), alt.is_in(list("ACGT"))).collect()
+        absent = (pl.lit(None, pl.String).alias(name) for name in _FIELDS if name not in records.columns)
+        bases, kept = _with_support(bases.with_columns(absent)), ["chrom", "passed", "depth", "alt_reads", "all_reads"]
+    return bases.select(*kept, "position", "ref", "alt").collect()
 
 
 def _with_support(alleles: pl.LazyFrame) -> pl.LazyFrame:

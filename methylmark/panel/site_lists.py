@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from methylmark import schema
@@ -12,6 +13,7 @@ from methylmark.genome import UNSTATED, build_name, chromosome_name
 from methylmark.io.annotation import read_annotation
 from methylmark.io.atomic import PathLike
 from methylmark.io.bed import read_bed
+from methylmark.io.sequencing.loci import MAX_POSITION, Contigs
 from methylmark.panel.frozen import Panel
 from methylmark.panel.parts import Marker, Region
 from methylmark.panel.plasma.layout import USUAL_BACKGROUND, lay_out
@@ -52,12 +54,8 @@ def make_panel(
     places = [_parse_region(each) for each in given if each not in region_of]
     places += [] if bed is None else list(read_bed(bed).itertuples(index=False))
     regions: dict[str, Region] = {}
-    for chrom, start, end, label in places:
-        build = _build_of_regions(probes, genome)
-        inside = pd.DataFrame()
-        if probes is not None:
-            chroms, positions = probes[schema.chrom_key(build)], probes[schema.position_key(build)]
-            inside = probes[(chroms == chrom) & positions.between(start, end - 1)]
+    build = _build_of_regions(probes, genome) if places else UNSTATED
+    for (chrom, start, end, label), inside in zip(places, _probes_in(places, probes, build), strict=True):
         label = label if label and label not in regions else f"{chrom}:{start + 1}-{end}"
         regions[label] = Region(label, _moved_with(inside, build, (str(chrom), int(start), int(end))))
         region_of |= dict.fromkeys(inside.index, label)
@@ -90,11 +88,26 @@ def spans_of(features: pd.DataFrame) -> dict[str, tuple[str, int, int]]:
     """On each build, the span from the first C to the last G, unless the build scatters the CpGs."""
     spans = {}
     for build in schema.builds_in(features.columns):
-        placed = features[features[schema.position_key(build)] >= 0]
-        chroms, positions = placed[schema.chrom_key(build)].unique(), placed[schema.position_key(build)]
+        positions = features[schema.position_key(build)].to_numpy()
+        chroms, positions = set(features[schema.chrom_key(build)].array[positions >= 0]), positions[positions >= 0]
         if len(chroms) == 1:
-            spans[build] = (str(chroms[0]), int(positions.min()), int(positions.max()) + 2)
+            spans[build] = (str(chroms.pop()), int(positions.min()), int(positions.max()) + 2)
     return spans
+
+
+def _probes_in(places: list[Any], probes: pd.DataFrame | None, build: str) -> Iterator[pd.DataFrame]:
+    """The rows of each place's probes, in the annotation's order."""
+    if probes is None or not places:
+        yield from [pd.DataFrame()] * len(places)
+        return
+    contigs = Contigs()
+    keys = contigs.keys(probes[schema.chrom_key(build)].astype(object).fillna(""), probes[schema.position_key(build)])
+    order = np.argsort(keys)
+    for chrom, start, end, _ in places:
+        first, last = keys.searchsorted(
+            contigs.first_key(chrom) + np.array([min(edge, MAX_POSITION) for edge in (start, end)]), sorter=order
+        )
+        yield probes.iloc[np.sort(order[first:last])]
 
 
 def _parse_region(text: str) -> tuple[str, int, int, str]:

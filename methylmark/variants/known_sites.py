@@ -129,11 +129,10 @@ def _read(path: Path) -> KnownSites:
 
     pieces, total = defaultdict(list), 0
     for block in vcf_changes(path):
-        for (chrom,), rows in (
-            block.filter(block["position"] < MAX_POSITION).partition_by("chrom", as_dict=True).items()
-        ):
-            if is_canonical(chrom):
-                pieces[chrom].append(allele_keys(rows["position"].to_numpy(), codes_of(rows["alt"])))
+        positions = block["position"].to_numpy()
+        keys = allele_keys(positions, codes_of(block["alt"]))
+        for chrom in filter(is_canonical, block["chrom"].unique()):
+            pieces[chrom].append(keys[(block["chrom"] == chrom).to_numpy() & (positions < MAX_POSITION)])
         if (total := total + len(block)) > MAX_ALLELES:
             raise InputError(f"{path} has over {MAX_ALLELES:,} alleles, which is past the limit.")
     if not pieces:

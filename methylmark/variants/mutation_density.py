@@ -7,8 +7,8 @@ import pandas as pd
 
 from methylmark.genome import chromosome_name
 from methylmark.io.atomic import PathLike
+from methylmark.io.mutations import CHROMOSOME, POSITION, SAMPLE, column_of, read_mutations, require_one_build
 from methylmark.io.samples import Samples, read_samples
-from methylmark.io.tables import find_column, read_table
 from methylmark.schema import InputError, find_name, log, some_of
 from methylmark.stats.fdr import benjamini_hochberg
 from methylmark.stats.quasi_likelihood import each_against_the_rest
@@ -16,12 +16,6 @@ from methylmark.stats.tmm import effective_sizes
 from methylmark.variants.calls import MAX_POSITION
 from methylmark.variants.groups import groups_of_two_or_more
 from methylmark.variants.regions import Bins
-
-_COLUMNS = {
-    "sample": ("sample", "tumor_sample_barcode", "sample_id", "icgc_sample_id", "donor_id"),
-    "chromosome": ("chrom", "chromosome", "chr"),
-    "1-based position": ("pos", "position", "start_position", "chromosome_start"),
-}
 
 
 def density_regions(
@@ -49,10 +43,15 @@ def density_regions(
     -------
     ``chrom``, ``start``, ``end``, ``cancer_type``, ``density`` (high or low), ``log2_fold_change``, ``p`` and ``fdr``.
     """
-    table = mutations if isinstance(mutations, pd.DataFrame) else read_table(mutations)
+    table = (
+        mutations
+        if isinstance(mutations, pd.DataFrame)
+        else read_mutations(mutations, label=None if samples is not None else label)
+    )
+    require_one_build(table)
     counts, bins = mutation_counts(table, bin_size)
     sheet = read_samples(samples, ids=counts.index) if samples is not None else _by_sample(table)
-    types = sheet[find_name(label, sheet.columns, what="column")].reindex(counts.index)
+    types = sheet[find_name(label, sheet.columns, what="column")].astype(object).reindex(counts.index)
     excluded = counts.index.str.casefold().isin(listed := [str(name).strip().casefold() for name in exclude_samples])
     if listed and not excluded.any():
         raise InputError(f"No sample is on the exclusion list, which has {some_of(listed, 3)}. Use the same ids.")
@@ -74,30 +73,28 @@ def density_regions(
 
 def mutation_counts(mutations: pd.DataFrame, bin_size: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Counts of samples x autosomal bins, and the bins."""
-    sample, chrom, position = (mutations[_column(mutations, what)] for what in _COLUMNS)
+    sample, chrom, position = (mutations[column_of(mutations.columns, what)] for what in (SAMPLE, CHROMOSOME, POSITION))
     at = pd.to_numeric(position, errors="coerce")
     if (bad := ~at.between(1, MAX_POSITION) | (at % 1 > 0) | sample.isna() | chrom.isna()).any():
         raise InputError(
             f"Mutation {bad.to_numpy().argmax() + 1} needs a sample, a chromosome and a whole position from 1."
         )
-    at = at.astype(np.int64) - 1
-    chrom = chrom.map({name: chromosome_name(str(name)) for name in chrom.unique()}).astype(object)
-    once = ~pd.concat([sample, chrom, at], axis=1).duplicated().to_numpy()  # annotators write a row per transcript
-    sample, chrom, at = sample[once], chrom[once], at[once]
-    bins = Bins((at.groupby(chrom).max() + 1).to_dict(), bin_size)
-    column = (chrom.map(bins.first) + at // bin_size).dropna()
-    row, names = pd.factorize(sample[chrom.isin(list(bins.first))].astype(str), sort=True)
-    counts = np.bincount(row * len(bins) + column.to_numpy(np.int64), minlength=len(names) * len(bins))
-    return pd.DataFrame(counts.reshape(len(names), -1), index=names), bins.table()
-
-
-def _column(mutations: pd.DataFrame, what: str) -> str:
-    column = find_column(mutations.columns, _COLUMNS[what])
-    if column is None:
-        raise InputError(f"The mutations need a column with the {what}, named one of {some_of(_COLUMNS[what])}.")
-    return column
+    row, names = pd.factorize(sample)
+    spelt, spellings = pd.factorize(chrom)
+    plain, chroms = pd.factorize(pd.Index([chromosome_name(str(name)) for name in spellings]))
+    chrom, at = plain[spelt], at.to_numpy(np.int64) - 1
+    ends = np.zeros(len(chroms), np.int64)
+    np.maximum.at(ends, chrom, at + 1)
+    bins = Bins(dict(zip(chroms, ends.tolist(), strict=True)), bin_size)
+    bin_size = min(bin_size, MAX_POSITION)
+    first = np.array([bins.first.get(name, -1) for name in chroms], np.int64)[chrom]
+    # Each sample's bases are numbered through its bins, so that the rows of one mutation's transcripts count once.
+    bases = np.sort(((row * len(bins) + first) * bin_size + at)[first >= 0])
+    counts = np.bincount(bases[np.diff(bases, prepend=-1) > 0] // bin_size, minlength=len(names) * len(bins))
+    table = pd.DataFrame(counts.reshape(len(names), -1), index=[str(name) for name in names]).sort_index()
+    return table[table.any(axis=1)], bins.table()
 
 
 def _by_sample(mutations: pd.DataFrame) -> pd.DataFrame:
-    first = mutations.drop_duplicates(sample := _column(mutations, "sample"))
+    first = mutations.drop_duplicates(sample := column_of(mutations.columns, SAMPLE))
     return first.set_axis(first[sample].astype(str))

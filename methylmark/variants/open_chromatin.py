@@ -8,7 +8,7 @@ import pandas as pd
 from methylmark.io.atomic import PathLike
 from methylmark.io.peaks import read_peak_counts, read_peaks
 from methylmark.io.samples import Samples, read_samples
-from methylmark.parallel import progress
+from methylmark.parallel import progress, thread_map
 from methylmark.schema import InputError, find_name, log, some_of
 from methylmark.stats.tmm import effective_sizes
 from methylmark.stats.voom import voom
@@ -45,15 +45,15 @@ def open_regions(
     -------
     ``chrom``, ``start``, ``end``, ``tissue``, ``log2_fold_change`` and ``p``.
     """
-    tissues, peaks = _included(samples, label, min_peaks, peaks_needed=counts is None)
+    tissues, peaks = _included(samples, label, min_peaks, peaks_needed=counts is None, n_jobs=n_jobs)
     if counts is None:
         from methylmark.variants.peak_counting import count_at_peaks
 
-        places, files = _merged(peaks), _files(samples, "reads")[tissues.index]
+        places, files = _merged(peaks, n_jobs), _files(samples, "reads")[tissues.index]
         values = np.array([count_at_peaks(path, places, n_jobs=n_jobs) for path in progress(files, "Counting")])
     else:
         places, values = read_peak_counts(counts, list(tissues.index))
-        autosomal = places["chrom"].astype(str).map(is_autosome).to_numpy(dtype=bool)
+        autosomal = places["chrom"].isin(list(filter(is_autosome, map(str, places["chrom"].unique())))).to_numpy()
         if not autosomal.any():
             raise InputError(_NO_AUTOSOME)
         places, values = places[autosomal], values[:, autosomal]
@@ -67,28 +67,31 @@ def open_regions(
     return pd.concat(chosen, ignore_index=True)
 
 
-def merged_peaks(samples: Samples, *, label: str = "tissue", min_peaks: int = MIN_PEAKS) -> pd.DataFrame:
+def merged_peaks(
+    samples: Samples, *, label: str = "tissue", min_peaks: int = MIN_PEAKS, n_jobs: int | None = -1
+) -> pd.DataFrame:
     """The peaks at which `open_regions` counts, for counting them with another tool."""
-    return _merged(_included(samples, label, min_peaks, peaks_needed=True)[1])
+    return _merged(_included(samples, label, min_peaks, peaks_needed=True, n_jobs=n_jobs)[1], n_jobs)
 
 
-def _merged(peaks: list[pd.DataFrame]) -> pd.DataFrame:
+def _merged(peaks: list[pd.DataFrame], n_jobs: int | None) -> pd.DataFrame:
     from methylmark.variants.peak_merging import merge_peaks
 
-    merged = merge_peaks(peaks)[_PLACE]
+    merged = merge_peaks(peaks, n_jobs=n_jobs)[_PLACE]
     if merged.empty:
         raise InputError(_NO_AUTOSOME)
     return merged
 
 
 def _included(
-    samples: Samples, label: str, min_peaks: int, *, peaks_needed: bool
+    samples: Samples, label: str, min_peaks: int, *, peaks_needed: bool, n_jobs: int | None
 ) -> tuple[pd.Series, list[pd.DataFrame]]:
     sheet = read_samples(samples)
     tissues = sheet[find_name(label, sheet.columns, what="sample sheet column")].dropna()
     peaks = {}
     if peaks_needed or "peaks" in sheet.columns.str.casefold():
-        peaks = {name: read_peaks(path) for name, path in _files(samples, "peaks")[tissues.index].items()}
+        files = _files(samples, "peaks")[tissues.index]
+        peaks = dict(zip(files.index, thread_map(read_peaks, files, n_jobs), strict=True))
         if poor := [name for name, found in peaks.items() if len(found) < min_peaks]:
             log.warning(f"Left out {len(poor)} samples with under {min_peaks:,} peaks (--min-peaks): {some_of(poor)}.")
             tissues = tissues.drop(poor)

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import methylmark as mm
+from methylmark.io.mutations import read_mutations
 from methylmark.io.peaks import read_peaks
 from methylmark.simulate.mutated_plasma import BIN_SIZE, CANCER_TYPES, make_world
 from methylmark.simulate.tissue_references import atac_study, tumor_mutations
@@ -150,3 +151,25 @@ def test_peaks_with_no_signal_go_by_their_score_or_are_refused(tmp_path):
 def test_a_mutation_counts_once_however_many_transcripts_it_has():
     rows = pd.DataFrame({"sample": ["a", "a", "b", "b"], "chrom": "1", "pos": [5, 5, 5, 6]})
     assert mutation_counts(rows, 1000)[0][0].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("n_aliquots", [2, 6000])
+def test_a_maf_as_the_gdc_writes_it(tmp_path, n_aliquots):
+    comments = ["#version gdc-1.0.0", "#contigs chr1,chr2,chrX", "#sort.order BarcodesAndCoordinate"]
+    comments.append("#tumor.aliquots.submitter_id " + ",".join(["TCGA-AA-0001-01A-11D-A000-08"] * n_aliquots))
+    rows = [
+        "Hugo_Symbol NCBI_Build Chromosome Start_Position Variant_Classification Tumor_Sample_Barcode Empty",
+        "A GRCh38 chr1 1000 5'UTR b ",
+        "B GRCh38 chr1 1000 Intron b ",
+        "C GRCh38 chr1 1001 Silent b ",
+        "D GRCh38 chrX 5 Silent a ",
+        "E GRCh38 chr2 1 Silent a ",
+    ]
+    text = "\n".join([*comments, *(row.replace(" ", "\t") for row in rows)]) + "\n"
+    (path := tmp_path / "tumors.maf").write_text(text)
+    counts, bins = mutation_counts(read_mutations(path), 1000)
+    assert bins[["chrom", "start"]].to_numpy().tolist() == [["chr1", 0], ["chr1", 1000], ["chr2", 0]]
+    assert counts.T.to_dict("list") == {"a": [0, 0, 1], "b": [1, 1, 0]}
+    path.write_text(text.replace("GRCh38", "37", 1))
+    with pytest.raises(mm.InputError, match="several genome builds"):
+        mm.variants.density_regions(path, label="Hugo_Symbol")

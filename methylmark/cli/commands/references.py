@@ -12,6 +12,7 @@ _sheet = options.combined(
     click.option("--label", default="tissue", help="The column with the tissue."),
     click.option("--min-peaks", type=click.IntRange(min=0), default=30_000, help="Leave out samples with fewer."),
     options.out_file,
+    options.jobs,
 )
 
 
@@ -87,7 +88,6 @@ def peaks(sheet: Path, out: Path, **settings: Any) -> None:
 @_sheet
 @click.option("--counts", type=EXISTING_FILE, help="Counts made elsewhere, peaks x samples.")
 @click.option("--top", "n_regions", type=COUNT, default=10_000, help="Regions for each tissue.")
-@options.jobs
 def open_regions(sheet: Path, out: Path, **settings: Any) -> None:
     """Each tissue's own open regions, from ATAC-seq."""
     from methylmark.variants import open_chromatin
