@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 
 from methylmark.cli import main
 
@@ -10,6 +11,7 @@ def run() -> None:
     """Run a command. Searching the imported libraries for garbage would cost it up to a second, and free nothing."""
     gc.set_threshold(300_000, 20, 20)
     atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")  # its idle threads would spin, on the cores that ours need
     main(prog_name="methylmark")
 
 

@@ -24,12 +24,18 @@ def worker_count(n_jobs: int | None) -> int:
 
 def thread_map(function: Callable[[T], R], items: Iterable[T], n_jobs: int | None) -> list[R]:
     """``[function(item) for item in items]``, on threads."""
+    return list(threaded(function, items, n_jobs))
+
+
+def threaded(function: Callable[[T], R], items: Iterable[T], n_jobs: int | None) -> Iterator[R]:
+    """`thread_map`, with each result as soon as its turn comes."""
     tasks = list(items)
     workers = min(worker_count(n_jobs), len(tasks))
     if workers <= 1:
-        return [function(task) for task in tasks]
+        yield from map(function, tasks)
+        return
     with ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(function, tasks))
+        yield from pool.map(function, tasks)
 
 
 def progress(items: Iterable[T], description: str, *, total: int | None = None) -> Iterator[T]:

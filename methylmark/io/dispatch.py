@@ -123,7 +123,8 @@ def _read_parts(
         for given, modality in modalities.items():
             for path in _files([given]):
                 source = Source(scratch.enter_context(as_text_file(path)))
-                name = format_name or _format(source, reading)
+                is_sheet = format_name and path != given and _format(source, reading) == "sample_sheet"
+                name = "sample_sheet" if is_sheet else format_name or _format(source, reading)
                 if name != "sample_sheet":
                     groups.setdefault((name, modality or reading.modality), []).append(source)
                 elif path == given:  # a sheet that only lies in a folder may describe anything

@@ -16,7 +16,9 @@ from numba.extending import intrinsic
 COUNT_BITS = 16
 COUNT_MASK = (1 << COUNT_BITS) - 1
 UNSPLITTABLE = -1.0
-PIVOTS = 4  # rows that one vector pass tries: a cut below each and a cut above it fill eight lanes
+PIVOTS = 8  # the most rows that one vector pass tries, with a lane for the cut below each and one for the cut above
+STRIDE = 8  # rows that a pass takes at once. A loop for the last few would cost a mispredicted branch.
+_HALF = PIVOTS // 2
 
 inline = numba.njit(inline="always", error_model="numpy")
 
@@ -70,23 +72,27 @@ def cut_beside_few(
     """The same partition as `cut_in_order`, and much sooner where one class has only the `k` rows in `few`.
 
     A best cut never parts two rows of one class, so it lies just below or just above a row of the rarer class.
-    `few` is padded to a multiple of `PIVOTS` with rows that it already holds.
+    `few` is padded to a multiple of `PIVOTS` with rows that it already holds, and `rows` to one of `STRIDE`
+    with rows of no weight.
     """
+    if k <= _HALF:
+        return _beside_pivots(codes, feature, rows, weights, m, total, few, 0, _HALF)
     best, cut = UNSPLITTABLE, 0
     for start in range(0, k, PIVOTS):
-        gain, at = _beside_pivots(codes, feature, rows, weights, m, total, few, start)
+        gain, at = _beside_pivots(codes, feature, rows, weights, m, total, few, start, PIVOTS)
         cut = at if (gain > best) | ((gain == best) & (at < cut)) else cut
         best = max(best, gain)
     return best, cut
 
 
-@intrinsic
+@intrinsic(prefer_literal=True)
 def _beside_pivots(
-    typing_context: Any, codes: Any, feature: Any, rows: Any, weights: Any, m: Any, total: Any, few: Any, start: Any
-) -> Any:
-    """`cut_beside_few` for ``few[start : start + PIVOTS]``, in portable LLVM vectors, which numba cannot spell."""
-    signature = types.Tuple((float64, int64))(codes, int64, rows, weights, int64, int64, few, int64)
-    lanes = 2 * PIVOTS
+    typing_context: Any, codes: Any, feature: Any, rows: Any, weights: Any, m: Any, total: Any, few: Any, start: Any,
+    count: Any,
+) -> Any:  # fmt: skip
+    """`cut_beside_few` for ``few[start : start + count]``, in portable LLVM vectors, which numba cannot spell."""
+    signature = types.Tuple((float64, int64))(codes, int64, rows, weights, int64, int64, few, int64, count)
+    lanes = 2 * count.literal_value
     i32, i64 = ir.IntType(32), ir.IntType(64)
     integers, reals = ir.VectorType(i32, lanes), ir.VectorType(ir.DoubleType(), lanes)
 
@@ -117,10 +123,11 @@ def _beside_pivots(
         cuts = b.add(cuts, integers([lane % 2 for lane in range(lanes)]))
 
         left = cgutils.alloca_once_value(b, integers(None))
-        with cgutils.for_range(b, m) as loop:
-            goes_left = b.sext(b.icmp_signed("<", spread(code_of(rows, loop.index)), cuts), integers)
-            weight = spread(b.load(b.gep(weights.data, [loop.index])))
-            b.store(b.add(b.load(left), b.and_(goes_left, weight)), left)
+        with cgutils.for_range_slice(b, i64(0), m, i64(STRIDE)) as (first, _):
+            for i in (b.add(first, i64(step)) for step in range(STRIDE)):
+                goes_left = b.sext(b.icmp_signed("<", spread(code_of(rows, i)), cuts), integers)
+                weight = spread(b.load(b.gep(weights.data, [i])))
+                b.store(b.add(b.load(left), b.and_(goes_left, weight)), left)
 
         (n_left, cases_left), (n, n_cases) = counts(b.load(left)), counts(spread(total))
         imbalance = b.fsub(b.fmul(cases_left, n), b.fmul(n_cases, n_left))

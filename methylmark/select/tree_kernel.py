@@ -14,10 +14,19 @@ import numpy as np
 from numba import int64, uint32, uint64
 
 from methylmark.panel.steps.forest import VOTE_UNIT
-from methylmark.select.cuts import COUNT_BITS, COUNT_MASK, PIVOTS, UNSPLITTABLE, cut_beside_few, cut_in_order, inline
+from methylmark.select.cuts import (
+    COUNT_BITS,
+    COUNT_MASK,
+    PIVOTS,
+    STRIDE,
+    UNSPLITTABLE,
+    cut_beside_few,
+    cut_in_order,
+    inline,
+)
 
 _UNSCORED = -2.0
-_FEW = 32  # up to this many rows of a node's rarer class, trying each is quicker than ordering the node
+_FEW = 64  # up to this many rows of a node's rarer class, trying each is quicker than ordering the node
 
 Span = tuple[int, int]
 
@@ -69,8 +78,8 @@ def grow_trees(
     # The nodes that wait never share a row at any one size, which bounds all three stacks.
     row_stack, test_stack = np.empty(n_sizes * n, uint32), np.empty(n_sizes * n_test, uint32)
     waiting = np.empty((n_sizes * n, 9), int64)
-    rows, tests = np.empty(n, uint32), np.empty(n_test, uint32)
-    weights, weight_of, few = np.empty(n, uint32), np.empty(n, uint32), np.empty(n + PIVOTS, uint32)
+    rows, tests = np.zeros(n + STRIDE, uint32), np.empty(n_test, uint32)
+    weights, weight_of, few = np.empty(n + STRIDE, uint32), np.empty(n, uint32), np.empty(n + PIVOTS, uint32)
     bits, before, ordered = np.zeros((n + 63) // 64, uint64), np.empty((n + 63) // 64, uint64), np.empty(n, int64)
     candidates, gains, cuts = np.empty(n_features, int64), np.empty(n_features), np.empty(n_features, int64)
     candidate_at, visit = np.zeros(n_features, int64), 0
@@ -96,12 +105,7 @@ def grow_trees(
             test_start, t = waiting[depth, 2], waiting[depth, 3] - waiting[depth, 2]
             size, stop, total = waiting[depth, 4], waiting[depth, 5], waiting[depth, 6]
             state, node = uint64(waiting[depth, 7]), waiting[depth, 8]
-            n_cases = 0
-            for i in range(m):
-                rows[i] = row_stack[uint64(row_start + i)]
-                weights[i] = weight_of[rows[i]]
-                n_cases += weights[i] > COUNT_MASK
-            k = _list_rarer(rows, weights, m, 2 * n_cases < m, few)
+            k = _take_rows(row_stack, row_start, m, weight_of, total, rows, weights, few)
             for i in range(t):
                 tests[i] = test_stack[uint64(test_start + i)]
             row_top, test_top = (waiting[depth - 1, 1], waiting[depth - 1, 3]) if depth else (0, 0)
@@ -114,7 +118,7 @@ def grow_trees(
             run_start, winner, cut = size, -1, 0
 
             while True:
-                challenger, best, best_cut = -1, UNSPLITTABLE, 0
+                best_slot, best = -1, UNSPLITTABLE
                 # Ties go to the earliest slot, and slots are in random order. Nothing beats a perfect split.
                 for slot in range(n_candidates if size < stop else 0):
                     if gains[slot] == _UNSCORED:
@@ -124,10 +128,10 @@ def grow_trees(
                             if k <= _FEW
                             else cut_in_order(ranks, codes, feature, rows, weights, m, total, bits, before, ordered)
                         )
-                    if gains[slot] > best:
-                        challenger, best, best_cut = candidates[slot], gains[slot], cuts[slot]
-                        if best == perfect:
-                            break
+                    best_slot, best = slot if gains[slot] > best else best_slot, max(best, gains[slot])
+                    if best == perfect:
+                        break
+                challenger, best_cut = (candidates[best_slot], cuts[best_slot]) if best_slot >= 0 else (-1, 0)
 
                 if size > run_start and (challenger != winner or size == stop):
                     columns = (run_start - first_size, size - first_size)
@@ -182,13 +186,20 @@ def grow_trees(
 
 
 @inline
-def _list_rarer(rows: np.ndarray, weights: np.ndarray, m: int, cases_are_rarer: bool, few: np.ndarray) -> int:
-    """Put the rows of the rarer class in `few`, padded with the first of them, and return their number."""
-    k = uint64(0)
+def _take_rows(
+    stack: np.ndarray, start: int, m: int, weight_of: np.ndarray, total: int, rows: np.ndarray, weights: np.ndarray,
+    few: np.ndarray,
+) -> int:  # fmt: skip
+    """Copy a node's rows and weights. Those of the rarer class also go in `few`, padded: returns their number."""
+    k, cases_are_rarer = uint64(0), 2 * (total >> COUNT_BITS) < total & COUNT_MASK
     for i in range(m):
-        few[k] = rows[i]
-        k += uint64((weights[i] > COUNT_MASK) == cases_are_rarer)
-    for i in range(PIVOTS - 1):
+        row = stack[uint64(start + i)]
+        weight = weight_of[row]
+        rows[i], weights[i], few[k] = row, weight, row
+        k += uint64((weight > COUNT_MASK) == cases_are_rarer)
+    for i in range(STRIDE):
+        weights[uint64(m + i)] = 0
+    for i in range(PIVOTS):
         few[k + uint64(i)] = few[0]
     return int64(k)
 

@@ -105,7 +105,8 @@ def _fit_prior(variance: np.ndarray, df: np.ndarray) -> tuple[float, float]:
     excess = unbiased.var(ddof=1) - np.average(_trigamma(half_df), weights=counts)
     if excess <= 1e-12:
         return np.inf, float(variance.mean())
-    half_prior = optimize.brentq(lambda x: _trigamma(x) - excess, 1e-6, 1e13, xtol=1e-14, maxiter=200)
+    low, high = 0.5 / excess, 2 / excess + 2 / np.sqrt(excess)  # trigamma lies between 1 / x and 1 / x + 1 / x^2
+    half_prior = optimize.brentq(lambda x: _trigamma(x) - excess, low, high, xtol=1e-14)
     return 2 * half_prior, float(np.exp(unbiased.mean() + special.digamma(half_prior) - np.log(half_prior)))
 
 

@@ -67,15 +67,28 @@ def _compare(
             for b in range(len(blocks)):
                 if blocks[b, 1 + s]:
                     _add_block(by_block[b], float(blocks[b, 1 + s]), by_class[blocks[b, 0]])
-            for j in range(width):
-                n0, n1 = by_class[0, j], by_class[1, j]
-                sum0, sum1 = by_class[0, _TILE + j], by_class[1, _TILE + j]
-                squares = by_class[0, 2 * _TILE + j] + by_class[1, 2 * _TILE + j]
-                residual = squares - sum0 * sum0 / max(n0, 1) - sum1 * sum1 / max(n1, 1)
-                n_controls[s, first + j], n_cases[s, first + j] = n0, n1
-                difference[s, first + j], unscaled[s, first + j] = sum1 / n1 - sum0 / n0, 1 / n0 + 1 / n1
-                df[s, first + j] = free = n0 + n1 - (n0 > 0) - (n1 > 0)
-                variance[s, first + j] = max(residual, 0.0) / free
+            at = slice(first, first + width)
+            _count(by_class, n_controls[s, at], n_cases[s, at], df[s, at])
+            _contrast(by_class, difference[s, at], unscaled[s, at], variance[s, at])
+
+
+# Two loops, since one that writes to six arrays is not vectorised.
+@numba.njit(inline="always")
+def _count(by_class: np.ndarray, n_controls: np.ndarray, n_cases: np.ndarray, df: np.ndarray) -> None:
+    for j in range(len(df)):
+        n0, n1 = by_class[0, j], by_class[1, j]
+        n_controls[j], n_cases[j], df[j] = n0, n1, max(n0 - 1, 0) + max(n1 - 1, 0)
+
+
+@numba.njit(inline="always", error_model="numpy")
+def _contrast(by_class: np.ndarray, difference: np.ndarray, unscaled: np.ndarray, variance: np.ndarray) -> None:
+    for j in range(len(difference)):
+        n0, n1 = by_class[0, j], by_class[1, j]
+        sum0, sum1 = by_class[0, _TILE + j], by_class[1, _TILE + j]
+        squares = by_class[0, 2 * _TILE + j] + by_class[1, 2 * _TILE + j]
+        residual = squares - sum0 * sum0 / max(n0, 1) - sum1 * sum1 / max(n1, 1)
+        difference[j], unscaled[j] = sum1 / n1 - sum0 / n0, 1 / n0 + 1 / n1
+        variance[j] = max(residual, 0.0) / (max(n0 - 1, 0) + max(n1 - 1, 0))
 
 
 @numba.njit(inline="always")

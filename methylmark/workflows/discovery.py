@@ -15,7 +15,7 @@ from methylmark.evaluate.splits import Split
 from methylmark.models.stepwise import StepwiseForest
 from methylmark.panel.parts import Region
 from methylmark.panel.site_lists import spans_of
-from methylmark.parallel import progress
+from methylmark.parallel import progress, threaded
 from methylmark.preprocess.features import Annotation, describe_features
 from methylmark.preprocess.joining import Datasets, join_modalities
 from methylmark.preprocess.masks import Masks
@@ -27,6 +27,8 @@ from methylmark.workflows.omics_cohort import OmicsCohort
 from methylmark.workflows.plasma_panels import for_plasma
 from methylmark.workflows.quality import screened
 from methylmark.workflows.repeats import with_repeats_grouped
+
+_FEW_FEATURES = 50_000
 
 
 def discover(
@@ -166,14 +168,24 @@ def _nest(
     estimator: StepwiseForest, inputs: OmicsCohort, feature_map: FeatureMap | None, splits: list[Split]
 ) -> tuple[Evaluation, Evaluation, pd.DataFrame]:
     """The evaluations of the panel and of the single features, and how often each feature was chosen."""
+    # Whole folds share the cores best, but each holds a test of every feature in every split.
+    side_by_side = len(inputs.features) <= _FEW_FEATURES and estimator.classifier is None
+    inner = clone(estimator).set_params(n_jobs=1) if side_by_side else estimator
+
+    def test_fold(split: Split) -> list[tuple[Fold, np.ndarray]]:
+        matrix = inputs.matrix_for(split[0])
+        model = clone(inner).fit_matrix(matrix, inputs.cohort.take(split[0]), feature_map)
+        return [
+            (signature.fold(matrix, split[1]), signature.columns) for signature in (model.single_, model.signature_)
+        ]
+
     folds: dict[str, list[Fold]] = {"selected": [], "in_panel": []}
     counts = {name: np.zeros(len(inputs.features)) for name in folds}
-    for train, test in progress(splits, "Outer folds"):
-        matrix = inputs.matrix_for(train)
-        model = clone(estimator).fit_matrix(matrix, inputs.cohort.take(train), feature_map)
-        for name, signature in (("selected", model.single_), ("in_panel", model.signature_)):
-            folds[name].append(signature.fold(matrix, test))
-            counts[name][signature.columns] += 1
+    tested = threaded(test_fold, splits, estimator.n_jobs if side_by_side else 1)
+    for signatures in progress(tested, "Outer folds", total=len(splits)):
+        for name, (fold, columns) in zip(folds, signatures, strict=True):
+            folds[name].append(fold)
+            counts[name][columns] += 1
     frequency = pd.DataFrame(counts, index=inputs.features.index.rename("feature")) / len(splits)
     frequency = frequency[frequency["in_panel"] > 0].sort_values(list(folds), ascending=False, kind="stable")
     return evaluate_folds(inputs.cohort, folds["in_panel"]), evaluate_folds(inputs.cohort, folds["selected"]), frequency

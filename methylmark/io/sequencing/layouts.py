@@ -1,5 +1,6 @@
 """Which tool wrote a file of per-cytosine methylation, and so what its columns mean."""
 
+import functools
 import re
 from dataclasses import dataclass, replace
 
@@ -137,9 +138,20 @@ def _cells(line: str, separator: str) -> list[str]:
 
 def _shape(cells: list[str]) -> str | None:
     """Which family of formats one row could belong to."""
-    kinds = "".join(
-        "s" if c.lower() in _STRANDS else "n" if NUMBER.fullmatch(c) else "t" if c else "e" for c in cells[:19]
-    )
+    shape = _shape_of("".join(["n" if cell.isdecimal() else _kind(cell) for cell in cells[:19]]))
+    if shape in ("coverage", "values", "modkit", "encode"):
+        return shape if 0 <= _number(cells[2]) - _number(cells[1]) <= 2 else None
+    return shape
+
+
+@functools.lru_cache(maxsize=1024)
+def _kind(cell: str) -> str:
+    return "s" if cell.lower() in _STRANDS else "n" if NUMBER.fullmatch(cell) else "t" if cell else "e"
+
+
+@functools.lru_cache(maxsize=1024)
+def _shape_of(kinds: str) -> str | None:
+    """`kinds` has a letter for each cell: a strand, a number, text or empty."""
     patterns = {
         "report": ".nsnnt{1,2}",
         "methylkit": "..nsnnn",
@@ -148,10 +160,7 @@ def _shape(cells: list[str]) -> str | None:
         "coverage": ".nnnnn",
         "values": ".nn[nt]",
     }
-    shape = next((shape for shape, pattern in patterns.items() if re.fullmatch(pattern + "e*", kinds)), None)
-    if shape in ("coverage", "values", "modkit", "encode"):
-        return shape if 0 <= _number(cells[2]) - _number(cells[1]) <= 2 else None
-    return shape
+    return next((shape for shape, pattern in patterns.items() if re.fullmatch(pattern + "e*", kinds)), None)
 
 
 def _describe(body: list[list[str]], header: list[str], track: str, source: Source) -> CytosineLayout | None:
