@@ -8,7 +8,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+READS = " ".join(f"../networks/simulated_{number}.bam" for number in ("001", "024", "048"))
 ARGUMENTS = {
+    **dict.fromkeys(("fragments", "networks"), f"{READS} --reference ../networks/simulated_genome.fa"),
     "clinical": "simulated_stool.tsv --samples simulated_patients.csv",
     "records": "study.toml --as-of 2016-06-30",
     "table": "simulated_features.tsv",
