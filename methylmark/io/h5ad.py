@@ -13,6 +13,7 @@ from anndata import AnnData
 
 from methylmark import schema
 from methylmark.io.atomic import PathLike, atomic_path
+from methylmark.io.seals import require_unchanged, seal
 from methylmark.schema import InputError
 
 VERSION_KEY = "methylmark_format"
@@ -24,6 +25,7 @@ _LARGEST_HELD = 1 << 24  # bytes; only a matrix is written in larger pieces, and
 
 def read_h5ad(path: PathLike) -> AnnData:
     """Read an ``.h5ad`` file whole, as it was written by this or an earlier release, or by another tool."""
+    require_unchanged(path)  # overwritten bytes would give other values, or hang HDF5
     try:
         data = anndata.read_h5ad(path)
     except (FileNotFoundError, PermissionError, MemoryError):
@@ -53,11 +55,13 @@ def write_h5ad(data: AnnData, path: PathLike) -> None:
         **parts,
     )
     stamped.strings_to_categoricals()
-    with atomic_path(path) as scratch, _FailingLate(scratch) as stream, h5py.File(stream, "w") as file:
-        anndata.io.write_elem(file, "/", stamped)
-        file.pop("raw", None)  # an empty entry, which older AnnData cannot read
-        for key, matrix in turned.items():
-            _write_in_strips(file, key, matrix, stream)
+    with atomic_path(path) as scratch:
+        with _FailingLate(scratch) as stream, h5py.File(stream, "w") as file:
+            anndata.io.write_elem(file, "/", stamped)
+            file.pop("raw", None)  # an empty entry, which older AnnData cannot read
+            for key, matrix in turned.items():
+                _write_in_strips(file, key, matrix, stream)
+        seal(scratch)
 
 
 class _FailingLate(io.FileIO):
