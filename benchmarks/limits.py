@@ -1,6 +1,8 @@
-"""Give commands inputs just past their stated limits, with 3 GB of memory and 60 CPU seconds. Each must say so.
+"""Try the stated limits with 3 GB of memory and 60 CPU seconds.
 
-python -m benchmarks.limits [NAME...] [--inputs FOLDER]
+    python -m benchmarks.limits [NAME...] [--inputs FOLDER]
+
+Commands get an input just past a limit, and must say so. Python calls must also finish at the limit itself.
 """
 
 import argparse
@@ -10,6 +12,7 @@ import os
 import re
 import resource
 import struct
+import subprocess
 import sys
 import tempfile
 import time
@@ -70,6 +73,11 @@ def _deep_panel(path):
     path.write_text(json.dumps(panel))
 
 
+def _many_peaks(path):
+    _repeated(b"", b"chr1\t10\t90\t.\t5\t.\t2.5\t-1\t-1\t40\n" * 100_000, 5000)(path)
+    path.with_name("peaks.tsv").write_text(f"sample\ttissue\tpeaks\na\tliver\t{path.name}\n")
+
+
 def _huge_table(path):
     _sparse(51 * 10**9)(path.with_suffix(".csv"))
     path.write_text(f'[patients]\nfile = "{path.stem}.csv"\n')
@@ -112,6 +120,7 @@ CASES = {
         f"discover FILE {CONTRAST} --leave-out centre --jobs 1 --out OUT",
         _rows(f"sample\t{_names('cg0000000', 9)}\tdiagnosis\tcentre", "s{i}" + "\t0.{i}" * 9 + "\t{label}\tc{i}", 101),
     ),
+    "peaks.narrowPeak.gz": ("references peaks large/peaks.tsv --out OUT.bed", _many_peaks),
     "permutations": (f"discover {TISSUE} --permutations 10001 --out OUT", None),
     "bins.fa": (
         "variants study/reads/*.bam --reference FILE --bin-size 1 --out OUT.h5ad",
@@ -122,9 +131,90 @@ CASES = {
 }
 
 
+_SETUP = """
+import anndata, numpy as np, pandas as pd, methylmark as mm
+from matplotlib.figure import Figure
+n, rng, figure = {n}, np.random.default_rng(0), Figure()
+def table(rows, columns):
+    return pd.DataFrame(rng.random((rows, columns), np.float32)).rename(index=str, columns="f{{}}".format)
+"""
+_OWN_SERVER = """
+import http.server, threading
+from methylmark.io.downloads import download
+class Stated(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.wfile.write(b"HTTP/1.0 200 OK\\r\\nContent-Length: %d\\r\\n\\r\\n" % n)
+server = http.server.HTTPServer(("127.0.0.1", 0), Stated)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+download(f"http://127.0.0.1:{server.server_port}/large", None)
+"""
+_OPEN_REGIONS = """
+from methylmark.fragments.vplots import VPlots
+from methylmark.io.packed_genome import load_genome
+sites = pd.DataFrame({{"chrom": "chr1", "position": rng.integers(2000, 90_000, {0})}})
+VPlots(load_genome("study/simulated_genome.fa"), sites.assign(tissue=(sites.index % {1}).astype(str)), "large/x.h5ad")
+"""
+_ORIGIN = (
+    "mm.train(table(60, {}).assign(type=list('ab') * 30), model='origin', label='type', families=['all=f*'], "
+    "n_folds={}, trials=1, restarts=1, n_repeats=1, max_epochs=2, n_jobs=1)"
+)
+
+# By name: a limit, and Python that works on `n` things.
+CALLS = {
+    "heatmap": (5000, "mm.plot.clustered_heatmap(table(n, n), ax=figure.subplots()); figure.savefig('large/x.png')"),
+    "regional-plot": (
+        300,
+        "var = pd.DataFrame({'chrom_hg38': 'chr1', 'pos_hg38': 10 * np.arange(n)}, table(1, n).columns)\n"
+        "mm.plot.regional(table(40, n), np.arange(40) % 2, var, figure=figure); figure.savefig('large/x.png')",
+    ),
+    "embedding": (20_000, "mm.preprocess.embed(anndata.AnnData(table(n, 2000)))"),
+    "cox-terms": (200, "mm.evaluate.fit_cox(rng.exponential(1, 5000), rng.random(5000) < 0.7, table(5000, n))"),
+    "dense-features": (50_000, _ORIGIN.format("n", 2)),
+    "network-folds": (10, _ORIGIN.format(10, "n")),
+    "open-sites": (2_000_000, _OPEN_REGIONS.format("n", 25)),
+    "open-tissues": (100, _OPEN_REGIONS.format(10_000, "n")),
+    "download": (50 << 30, _OWN_SERVER),
+}
+_PAST_ONLY = {"download"}
+
+
+def try_command(name, inputs, scratch):
+    command, write = CASES[name]
+    if write and not (inputs / "large" / name).exists():
+        write(inputs / "large" / name)
+    words = words_of(command.replace("FILE", f"large/{name}"), inputs, scratch / "out")
+    start = time.perf_counter()
+    status, output = run(words, inputs, scratch, limits=CAPS)
+    message = output.partition("Error: ")[2].strip()
+    is_refused = status in (1, 2) and "Traceback" not in output and _REFUSAL.search(message)
+    return _tell(name, "refused", is_refused, start, message or output)
+
+
+def try_call(name, inputs):
+    def cap():
+        for kind, limit in CAPS:
+            resource.setrlimit(kind, (limit, limit))
+
+    limit, code = CALLS[name]
+    passed = True
+    for n in (limit, limit + 1)[name in _PAST_ONLY :]:
+        start, command = time.perf_counter(), [sys.executable, "-c", _SETUP.format(n=n) + code]
+        done = subprocess.run(command, cwd=inputs, capture_output=True, text=True, preexec_fn=cap, check=False)
+        refusal = done.stderr.rpartition("InputError: ")[2] if "InputError: " in done.stderr else ""
+        outcome = ("done", not done.returncode) if n == limit else ("refused", refusal)
+        passed &= _tell(f"{name}, {n:,}", *outcome, start, refusal or done.stderr * bool(done.returncode))
+    return passed
+
+
+def _tell(name, verdict, is_right, start, message):
+    seconds = time.perf_counter() - start
+    print(f"{name}: {verdict if is_right else 'FAILED'} in {seconds:.1f} s. {message.strip()[-200:]}", flush=True)
+    return bool(is_right)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", default=CASES)
+    parser.add_argument("names", nargs="*", default=[*CASES, *CALLS])
     parser.add_argument("--inputs", type=Path, help="a folder in which to keep the inputs between runs")
     options, n_failed = parser.parse_args(), 0
     with tempfile.TemporaryDirectory() as scratch:
@@ -132,17 +222,7 @@ def main():
         write_inputs(inputs)
         (inputs / "large").mkdir(exist_ok=True)
         for name in options.names:
-            command, write = CASES[name]
-            if write and not (inputs / "large" / name).exists():
-                write(inputs / "large" / name)
-            words = words_of(command.replace("FILE", f"large/{name}"), inputs, Path(scratch, "out"))
-            start = time.perf_counter()
-            status, output = run(words, inputs, Path(scratch), limits=CAPS)
-            message = output.partition("Error: ")[2].strip()
-            is_refused = status in (1, 2) and "Traceback" not in output and _REFUSAL.search(message)
-            verdict = "refused" if is_refused else f"FAILED with status {status}"
-            print(f"{name}: {verdict} in {time.perf_counter() - start:.1f} s. {(message or output)[-200:]}", flush=True)
-            n_failed += not is_refused
+            n_failed += not (try_call(name, inputs) if name in CALLS else try_command(name, inputs, Path(scratch)))
     sys.exit(bool(n_failed))
 
 

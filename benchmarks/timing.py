@@ -9,6 +9,18 @@ from pathlib import Path
 Command = list[str]
 
 _MARK = "timed:"
+# A worker process's time counts only once it has ended.
+_PYTHON = """import multiprocessing as _mp, os as _os, time as _time
+{setup}
+_cpu = lambda: _time.process_time() + sum(_os.times()[2:4])
+_wall, _start = _time.perf_counter(), _cpu()
+{code}
+_wall = _time.perf_counter() - _wall
+if _mp.active_children():
+    from joblib.externals.loky import get_reusable_executor as _pool
+    _pool(reuse=True).shutdown()
+print("\\n{mark}", _wall, _cpu() - _start)
+"""
 
 
 @dataclass(frozen=True)
@@ -39,9 +51,7 @@ def shell(line: str) -> Command:
 
 def python(code: str, *, setup: str = "import methylmark as mm", interpreter: str = sys.executable) -> Command:
     """Python code, timed without its `setup`. Peak memory is that of the whole process."""
-    clock = "(_time.perf_counter(), _time.process_time() + sum(_os.times()[2:4]))"
-    report = f"print('\\n{_MARK}', *(end - start for start, end in zip(_start, {clock})))"
-    return [interpreter, "-c", "\n".join(["import os as _os, time as _time", setup, f"_start = {clock}", code, report])]
+    return [interpreter, "-c", _PYTHON.format(setup=setup, code=code, mark=_MARK)]
 
 
 def rscript(code: str, *, setup: str = "") -> Command:

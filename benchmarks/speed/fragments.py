@@ -132,8 +132,27 @@ def scan_jobs(size, folder):
         yield Job(f"Fragment features, {shape}", ours, {"FinaleToolkit": shell(FINALE.format(finale))})
 
 
+def prognosis_job(size, folder):
+    """Simulated patients, whose hazard follows the first ten of two families' features."""
+    (n, width), rng = (600, 2000) if size == "large" else (80, 200), np.random.default_rng(6)
+    table = pd.DataFrame(
+        rng.normal(size=(n, 2 * width)), columns=[f"{f}_{i}" for f in ("ratio", "zscore") for i in range(width)]
+    )
+    death, loss = rng.exponential(500 * np.exp(-table.iloc[:, :10].sum(axis=1) / 3)), rng.uniform(100, 1500, n)
+    table = table.assign(days=np.minimum(death, loss), died=(death < loss).astype(int)).rename(index="s{}".format)
+    table.to_csv(folder / "followed.tsv", sep="\t", index_label="sample", float_format="%.4f")
+    return Job(
+        f"`train --model pcp`, nested, {n} x {2 * width:,}",
+        {
+            "Python": python("mm.train('followed.tsv', model='pcp', time='days', event='died')"),
+            "CLI": cli("train", "followed.tsv", "--model", "pcp", "--time", "days", "--event", "died", "--out", "pcp"),
+        },
+    )
+
+
 def jobs(size, folder):
     yield from scan_jobs(size, folder)
+    yield prognosis_job(size, folder)
     name, label, case, control, repeats, families = TABLES[size]
     if (path := SHARED_DATA / "cfdna" / f"{name}.tsv.gz").exists():
         recipe = RECIPE.format(path=path, label=label, case=case, repeats=repeats, families=families)

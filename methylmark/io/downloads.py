@@ -73,13 +73,12 @@ def _transfer(url: str, scratch: Path, target: Path) -> None:
         try:
             with requests.get(url, stream=True, timeout=_TIMEOUT_S, headers={"Accept-Encoding": "identity"}) as reply:
                 reply.raise_for_status()
+                stated = reply.headers.get("Content-Length", "")
+                _require_room(int(stated) if stated.isdecimal() else 0, url)
                 with scratch.open("wb") as file:
                     for chunk in progress(reply.iter_content(1 << 20), f"{target.name} (MB)"):
                         file.write(chunk)
-                        if file.tell() > MAX_BYTES:
-                            raise InputError(
-                                f"The file at {url} is over {MAX_BYTES >> 30} GB, which is past the limit."
-                            )
+                        _require_room(file.tell(), url)
             return
         except requests.RequestException as error:
             cut = isinstance(error, requests.exceptions.ChunkedEncodingError)
@@ -89,3 +88,8 @@ def _transfer(url: str, scratch: Path, target: Path) -> None:
                 raise InputError(
                     f"Could not download {url}: {cause}. Try again, or fetch it elsewhere and save it as {target}."
                 ) from error
+
+
+def _require_room(size: int, url: str) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"The file at {url} is over {MAX_BYTES >> 30} GB, which is past the limit.")

@@ -97,5 +97,6 @@ def read_manifest(path: PathLike) -> Manifest:
 
 def _controls(section: bytes, layout: Layout) -> pl.DataFrame:
     rows = [line.replace('"', "").split(layout.separator) for line in section.decode(errors="replace").splitlines()]
-    pairs = [(int(cells[0]), cells[1].strip().upper()) for cells in rows if len(cells) > 1 and cells[0].isdecimal()]
+    listed = [cells for cells in rows if len(cells) > 1 and re.fullmatch(r"\d{1,18}", cells[0])]
+    pairs = [(int(cells[0]), cells[1].strip().upper()) for cells in listed]
     return pl.DataFrame(pairs, {"address": pl.Int64, "type": pl.String}, orient="row")

@@ -2,13 +2,12 @@
 
 import re
 
-import numpy as np
 import pandas as pd
-import polars as pl
 
 from methylmark.io.atomic import PathLike
-from methylmark.io.tables import category_codes, find_column, parse_cells
-from methylmark.io.text import MISSING, head_lines, line_blocks, read_ahead, sniff
+from methylmark.io.long_tables import read_long_table
+from methylmark.io.tables import find_column
+from methylmark.io.text import head_lines, sniff
 from methylmark.io.workbooks import as_text_file
 from methylmark.schema import InputError, find_name, some_of
 
@@ -21,7 +20,6 @@ _NAMES = {
 }
 _BUILD = ("ncbi_build", "assembly_version")
 _PRAGMA = re.compile(r"#[\w.]+ \S+\s*")  # one of the GDC's lists every aliquot, and is too long for a cell
-_BLOCK_BYTES = 1 << 23
 
 
 def column_of(columns: list[str] | pd.Index, what: str) -> str:
@@ -44,28 +42,6 @@ def read_mutations(path: PathLike, *, label: str | None = None) -> pd.DataFrame:
     """The sample, the place, any stated build and the column `label`. A MAF's hundred others are never held."""
     with as_text_file(path) as text_file:
         layout = sniff(text_file, ["" if _PRAGMA.fullmatch(line) else line for line in head_lines(text_file)])
-        header = layout.header
-        wanted = [column_of(header, what) for what in _NAMES]
-        wanted += [find_column(header, _BUILD) or wanted[0], find_name(label or wanted[0], header, what="column")]
-        places = sorted(set(map(header.index, wanted)))
-        blocks = read_ahead(line_blocks(text_file, skip=layout.skip, size=_BLOCK_BYTES))
-        position = header.index(column_of(header, POSITION))
-        parts = [_typed(parse_cells(b, layout, where=path, places=places), places.index(position)) for b in blocks]
-    if not parts:
-        raise InputError(f"{path} holds no mutations.")
-    columns = {header[place]: _for_pandas(column) for place, column in zip(places, pl.concat(parts), strict=True)}
-    return pd.DataFrame(columns, copy=False).dropna(how="all")
-
-
-def _typed(cells: pl.DataFrame, position: int) -> pl.DataFrame:
-    """A position that is no number becomes missing, and is refused with its row."""
-    number = pl.nth(position).str.strip_chars().str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    return cells.with_columns(number, pl.exclude(cells.columns[position]).cast(pl.Categorical))
-
-
-def _for_pandas(column: pl.Series) -> np.ndarray | pd.Categorical:
-    if column.dtype == pl.Float64:
-        return column.to_numpy()
-    codes, spellings = category_codes(column)
-    plain = [None if name.strip() in MISSING else name.strip() for name in spellings]
-    return pd.Categorical(plain).take(codes, allow_fill=True)
+        sample, chrom, position = (column_of(layout.header, what) for what in _NAMES)
+        others = [find_column(layout.header, _BUILD), label and find_name(label, layout.header, what="column")]
+        return read_long_table(text_file, layout, texts=[sample, chrom, *filter(None, others)], numbers=[position])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from methylmark.io.samples import Samples, match_ids, require_unique
@@ -83,8 +84,15 @@ def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
     unnamed_rows = frame.index.name is None and pd.api.types.is_integer_dtype(frame.index)
     if not unnamed_rows and frame.index.name not in frame:
         frame = frame.rename_axis(frame.index.name or "sample_id").reset_index(allow_duplicates=True)
-    text = frame.astype(str).apply(lambda column: column.str.strip().str.replace(r"^(-?\d+)\.0$", r"\1", regex=True))
-    return text.astype(object).where(frame.notna() & (text != "")).rename(columns=str).reset_index(drop=True)
+    cells = np.array([_plain(cell) for cell in frame.astype(str).to_numpy(object).ravel()], object).reshape(frame.shape)
+    cells[frame.isna().to_numpy() | (cells == "")] = np.nan
+    return pd.DataFrame(cells, columns=[str(name) for name in frame.columns], dtype=object)
+
+
+def _plain(cell: object) -> str:
+    """A column with gaps holds 7 as 7.0."""
+    text = str(cell).strip()
+    return text[:-2] if text.endswith(".0") and text[:-2].removeprefix("-").isdecimal() else text
 
 
 def _find_ids(table: pd.DataFrame, known: list[str]) -> str | None:

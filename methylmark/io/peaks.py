@@ -9,8 +9,10 @@ import polars as pl
 from methylmark.genome import chromosome_name
 from methylmark.io.atomic import PathLike
 from methylmark.io.file_ids import bare_name
+from methylmark.io.long_tables import read_long_table
+from methylmark.io.samples import require_unique
 from methylmark.io.tables import category_codes, find_column, parse_cells
-from methylmark.io.text import Layout, head_lines, line_blocks, open_bytes, sniff
+from methylmark.io.text import Layout, head_lines, line_blocks, sniff
 from methylmark.schema import InputError, some_of
 
 MAX_PEAKS = 5_000_000
@@ -73,31 +75,32 @@ def _read_columns(path: PathLike, skip: int, width: int, numbers: dict[str, int]
 
 def read_peak_counts(source: PathLike | pd.DataFrame, samples: list[str]) -> tuple[pd.DataFrame, np.ndarray]:
     """The peaks of a table of counts, and the counts as `samples` x peaks. A column may be named by its BAM file."""
-    table = source if isinstance(source, pd.DataFrame) else _wide_table(source)
-    names = (("chrom", "chr", "chromosome", "seqnames"), ("start",), ("end",))
-    place = [find_column(table.columns, choices) for choices in names]
-    if None in place:
-        raise InputError("The counts need the columns chrom, start and end, and then a column for each sample.")
-    columns = {bare_name(Path(str(name))).casefold(): name for name in table.columns}
-    if missing := [name for name in samples if name.casefold() not in columns]:
-        raise InputError(f"The counts have no column for {some_of(missing)}. Use the sheet's ids.")
-    numbers = table[[*place[1:], *(columns[name.casefold()] for name in samples)]].apply(pd.to_numeric, errors="coerce")
-    if numbers.empty or not (numbers.ge(0) & numbers.mod(1).eq(0)).all(axis=None):
+    if isinstance(source, pd.DataFrame):
+        chrom, *columns = _count_columns(list(source.columns), samples)
+        table = source
+    else:
+        layout = sniff(source)
+        chrom, *columns = _count_columns(layout.header, samples)
+        table = read_long_table(source, layout, texts=[chrom], numbers=columns)
+    numbers = np.array([pd.to_numeric(table[name], errors="coerce").to_numpy(float) for name in columns])
+    if not numbers.size or not all(((row >= 0) & (row < _FURTHEST) & (row == np.floor(row))).all() for row in numbers):
         raise InputError(
             "Each peak needs a start, an end and a count in every sample, all whole numbers. Give raw counts."
         )
-    chrom = table[place[0]].map({name: chromosome_name(str(name)) for name in table[place[0]].unique()})
-    peaks = numbers.iloc[:, :2].astype(np.int64).set_axis(["start", "end"], axis=1)
-    return peaks.assign(chrom=chrom)[["chrom", "start", "end"]], numbers.iloc[:, 2:].to_numpy(np.float32).T
+    codes, spellings = pd.factorize(table[chrom], use_na_sentinel=False)
+    chroms = np.array([chromosome_name(str(name)) for name in spellings], dtype=object)[codes]
+    start, end = numbers[:2].astype(np.int64)
+    return pd.DataFrame({"chrom": chroms, "start": start, "end": end}), numbers[2:].astype(np.float32)
 
 
-def _wide_table(path: PathLike) -> pd.DataFrame:
-    """`read_table` keeps every cell as text, which hundreds of samples by half a million peaks do not allow."""
-    layout = sniff(path)
-    options = {"sep": layout.separator, "skiprows": layout.skip, "decimal": "," if layout.decimal_comma else "."}
-    try:
-        with open_bytes(path) as stream:
-            table = pd.read_csv(stream, header=None, names=layout.header, low_memory=False, **options)
-    except (pd.errors.ParserError, ValueError) as error:
-        raise InputError(f"{path}: its rows do not fit its header ({str(error).strip()}).") from error
-    return table.dropna(how="all")
+def _count_columns(header: list[str], samples: list[str]) -> list[str]:
+    """Those of the chromosome, the start, the end and each sample."""
+    names = (("chrom", "chr", "chromosome", "seqnames"), ("start",), ("end",))
+    place = [column for choices in names if (column := find_column(header, choices)) is not None]
+    if len(place) < len(names):
+        raise InputError("The counts need the columns chrom, start and end, and then a column for each sample.")
+    require_unique(header, what="column name", where="the counts")
+    columns = {bare_name(Path(str(name))).casefold(): name for name in header}
+    if missing := [name for name in samples if name.casefold() not in columns]:
+        raise InputError(f"The counts have no column for {some_of(missing)}. Use the sheet's ids.")
+    return [*place, *(columns[name.casefold()] for name in samples)]

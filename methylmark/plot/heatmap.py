@@ -10,6 +10,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 from scipy.cluster import hierarchy
+from scipy.spatial.distance import squareform
+from sklearn.metrics import euclidean_distances
 
 from methylmark.plot.style import (
     DIVERGING,
@@ -70,7 +72,8 @@ def _cluster(points: np.ndarray, ax: Axes, *, upright: bool) -> np.ndarray:
     ax.set_axis_off()
     if len(points) < 2:
         return np.arange(len(points))
-    tree = hierarchy.linkage(points, "ward")
+    distances = squareform(euclidean_distances(points - points.mean(axis=0)), checks=False)  # scipy's use no BLAS
+    tree = hierarchy.linkage(distances, "ward")
     leaves = hierarchy.leaves_list(tree)
     place, height, brackets = np.argsort(leaves).tolist(), [0.0] * len(points), []
     for (left, right), top in zip(tree[:, :2].astype(int), tree[:, 2], strict=True):

@@ -31,7 +31,7 @@ from methylmark.io.cohorts import _read_manifest as read_cohort
 from methylmark.io.microbes.abundances import read_abundances
 from methylmark.io.packed_genome import load_genome
 from methylmark.io.patients import read_patients
-from methylmark.io.peaks import read_peak_counts
+from methylmark.io.peaks import read_peak_counts, read_peaks
 from methylmark.io.reference import open_reference
 from methylmark.io.samples import read_samples
 from methylmark.io.two_bit import MAGIC
@@ -62,6 +62,7 @@ TEXTS = {
     "patients.csv": (read_patients, "id,label,CA19-9\np1,x,<5\np2,y,60.5\n"),
     "germline.vcf": (read_known_sites, VCF),
     "mutations.tsv": (partial(mm.variants.density_regions, label="type", fdr=0.99), MUTATIONS),
+    "peaks.narrowPeak": (read_peaks, "chr1\t10\t90\t.\t5\t.\t2.5\t-1\t-1\t40\n" * 2),
     "peak_counts.tsv": (partial(read_peak_counts, samples=["A", "B"]), "chrom\tstart\tend\tA\tB\nchr1\t1\t9\t3\t4\n"),
     "counts.tsv": (partial(mm.io.read, modality="mrna"), "gene\tA\tB\nKRAS\t10\t200\nTP53\t0\t35\n"),
     "records.toml": (read_study, 'folder = "."\n[patients]\nfile = "p.csv"\n[model]\nfolds = 5\nl1_ratios = [0.5]\n'),
@@ -200,6 +201,36 @@ def test_h5ad_with_an_unknown_encoding(tmp_path):
         file["obs"].attrs["encoding-type"] = "unknown"
     with pytest.raises(mm.InputError, match="damaged"):
         mm.io.read(tmp_path / "x.h5ad")
+
+
+def test_h5ad_with_overwritten_bytes(tmp_path):
+    mm.io.write_h5ad(data := mm.simulate.tissue_cohort(5, 5, 0, n_features=300), path := tmp_path / "x.h5ad")
+    whole = path.read_bytes()
+    for at in np.random.default_rng(0).integers(len(whole) - 20, size=EXAMPLES):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        with pytest.raises(mm.InputError, match="bytes have changed"):
+            mm.io.read(path)
+    path.write_bytes(whole)
+    with h5py.File(path, "r+") as file:  # an edit in place is no damage
+        file["X"][0, 0] = data.X[0, 0] = 0.125
+    np.testing.assert_array_equal(mm.io.read(path).X, data.X)
+
+
+def test_cram(tmp_path, genome):
+    import pysam
+
+    toy, fasta, packed = genome
+    reads = paired_reads(np.zeros(3, int), np.array([5, 20, 40]), np.array([170, 190, 200]), toy.sequences)
+    write_bam(tmp_path / "x.bam", toy.lengths, reads)
+    pysam.view(
+        "-C", "-T", str(fasta), "-o", str(path := tmp_path / "x.cram"), str(tmp_path / "x.bam"), catch_stdout=False
+    )
+    fuzz(
+        path,
+        path.read_bytes(),
+        lambda path: mm.fragments.scan_file(path, packed, [Lengths(), Motifs(packed)]),
+        partial(mm.variants.call_variants, reference=fasta, min_alt_reads=1, n_jobs=1),
+    )
 
 
 def test_biom_in_hdf5(tmp_path):
