@@ -80,7 +80,8 @@ def grow_regions(
 
     Returns
     -------
-    The regions, in the order of their best seeds.
+    list[GrownRegion]
+        The regions, in the order of their best seeds.
     """
     regions: list[GrownRegion] = []
     for seed in seeds[feature_map.place[seeds] >= 0]:

@@ -34,7 +34,7 @@ for j in range(X.shape[1]):
     test = stats.fisher_exact if stats.contingency.expected_freq(cells).min() < 5 else stats.chi2_contingency
     table = Table2x2(cells + 0.5 * (cells == 0).any())
     rows.append((test(cells).pvalue, table.oddsratio, *table.oddsratio_confint()))
-np.testing.assert_allclose(scan_codes(X, y)[['p', 'odds_ratio', 'low', 'high']], rows, rtol=1e-8)
+np.testing.assert_allclose(scan_codes(X, y)[['p', 'odds_ratio', 'odds_ratio_low', 'odds_ratio_high']], rows, rtol=1e-8)
 """
 FIT_SETUP = f"""{LOAD}
 from methylmark.models.population_risk import fit_population_risk

@@ -63,4 +63,4 @@ def compare_counts(
     p[exact] = fisher_exact(*cells[:, exact]) if n_cases and n_controls else np.nan
     counts = {"cases": cases, "controls": controls, "of_cases": n_cases, "of_controls": n_controls}
     test = np.array(["z" if z_test else "chi-square", "exact"], dtype=object)[exact.astype(int)]
-    return pd.DataFrame(counts | {name: odds[name] for name in ("odds_ratio", "low", "high")} | {"test": test, "p": p})
+    return pd.DataFrame(counts | dict(odds.filter(like="odds_ratio")) | {"test": test, "p": p})

@@ -29,7 +29,8 @@ def cohort_characteristics(
 
     Returns
     -------
-    ``characteristic``, ``level``, a column of text for each class, ``missing``, ``test`` and ``p``.
+    DataFrame
+        ``characteristic``, ``level``, a column of text for each class, ``missing``, ``test`` and ``p``.
     """
     is_case = np.asarray(y) == 1
     chosen = [find_name(name, table.columns, what="column") for name in columns or ()] or covariates_of(table)

@@ -29,8 +29,9 @@ def confounding(obs: pd.DataFrame, y: np.ndarray, *, columns: Sequence[str] = ()
 
     Returns
     -------
-    For each ``column``: the ``test`` and its ``p``, the ``strength`` from 0 to 1 (Cramer's V, or twice the AUC's
-    distance from 0.5), and whether it is ``confounded``, at p below 0.01.
+    DataFrame
+        For each ``column``: the ``test`` and its ``p``, the ``strength`` from 0 to 1 (Cramer's V, or twice the AUC's
+        distance from 0.5), and whether it is ``confounded``, at p below 0.01.
     """
     obs = with_batches(obs)
     named = [find_name(name, obs.columns, what="sample sheet column") for name in columns]

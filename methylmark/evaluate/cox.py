@@ -18,7 +18,7 @@ _MAX_STEPS, _EVENTS_AT_ONCE = 20, 512
 
 @dataclass(frozen=True)
 class CoxFit:
-    """`table` has a row per term: ``coef``, ``se``, the ``hazard_ratio`` with its 95% interval, Wald's ``p``, and
+    """`table` has a row per term: ``coefficient``, ``se``, ``hazard_ratio`` with its 95% interval, Wald's ``p``, and
     ``ph_p``, which is small where the term's effect changes with time."""
 
     table: pd.DataFrame
@@ -54,7 +54,7 @@ def fit_cox(time: Any, event: Any, covariates: pd.DataFrame, *, ties: str = "efr
         ratios = {
             f"hazard_ratio{end}": np.exp(coef + side * reach) for end, side in (("", 0), ("_low", -1), ("_high", 1))
         }
-        columns = {"coef": coef, "se": se, **ratios, "p": 2 * ndtr(-np.abs(coef / se)), "ph_p": ph[:-1]}
+        columns = {"coefficient": coef, "se": se, **ratios, "p": 2 * ndtr(-np.abs(coef / se)), "ph_p": ph[:-1]}
     table = pd.DataFrame(columns, index=pd.Index(terms.columns, name="term"))
     fit = likelihood.value(beta), concordance(time, event, X @ beta), ph[-1]
     return CoxFit(table, len(time), int(event.sum()), *fit, converged)

@@ -53,4 +53,4 @@ class OriginEvaluation:
 
 def _accuracy(predictions: pd.DataFrame) -> dict[str, float]:
     n, rate = predictions["patient"].nunique(), (predictions["rank"] == 1).mean()
-    return {"patients": n} | with_interval("accuracy", rate, wilson_interval(rate, n) if n else (np.nan, np.nan))
+    return {"n_patients": n} | with_interval("accuracy", rate, wilson_interval(rate, n) if n else (np.nan, np.nan))

@@ -28,8 +28,9 @@ def validation_sample_size(
 
     Returns
     -------
-    A row per figure: ``expected``, ``at_least``, ``n_cases``, ``n_controls`` and ``n_patients``. To show them all,
-    take the largest row.
+    DataFrame
+        A row per figure: ``expected``, ``at_least``, ``n_cases``, ``n_controls`` and ``n_patients``. To show them all,
+        take the largest row.
     """
     wanted = {"auc": auc, "sensitivity": sensitivity, "specificity": specificity}
     expected = {name: value for name, value in wanted.items() if value is not None}

@@ -50,5 +50,5 @@ def enrich(genes: Iterable[str], gene_sets: GeneSets, *, among: Iterable[str]) -
     table = pd.DataFrame(rows, columns=["gene_set", "size", "overlap", "genes"]).set_index("gene_set")
     table.insert(2, "expected", table["size"] * len(chosen) / len(universe))
     table.insert(3, "p", hypergeom.sf(table["overlap"] - 1, len(universe), table["size"], len(chosen)))
-    table.insert(4, "fdr", benjamini_hochberg(table["p"].to_numpy()))
+    table.insert(4, "adjusted_p", benjamini_hochberg(table["p"].to_numpy()))
     return table.sort_values("p", kind="stable")

@@ -95,8 +95,9 @@ def extract(
 
     Returns
     -------
-    Samples x features, with each feature's family in ``var`` and each sample's counts and rates in ``obs``.
-    A file that cannot be read is left out, and ``uns["failed_files"]`` says why.
+    AnnData
+        Samples x features, with each feature's family in ``var`` and each sample's counts and rates in ``obs``. A file
+        that cannot be read is left out, and ``uns["failed_files"]`` says why.
     """
     paths, build = sample_paths(files, samples), build_name(genome) if genome else None
     gates = Gates(min_mapping_rate, max_duplicate_rate, min_coverage).checked()

@@ -57,8 +57,9 @@ def read_annotation(annotation: PathLike, *, genome: str | None = None) -> pd.Da
 
     Returns
     -------
-    A table indexed by probe, with 0-based positions under `schema.chrom_key` and `schema.position_key` for each
-    build, and ``gene``, ``island``, ``snp`` and ``cross_reactive`` where the manifest has them.
+    DataFrame
+        A table indexed by probe, with 0-based positions under `schema.chrom_key` and `schema.position_key` for each
+        build, and ``gene``, ``island``, ``snp`` and ``cross_reactive`` where the manifest has them.
     """
     from methylmark.io.manifests import ARRAYS, array_name, pinned_manifest
 

@@ -43,7 +43,8 @@ def read_alignments(
 
     Returns
     -------
-    Betas, with the counts in ``layers``, each call's fragment in ``uns``, and the conversion rate in ``obs``.
+    AnnData
+        Betas, with the counts in ``layers``, each call's fragment in ``uns``, and the conversion rate in ``obs``.
     """
     with sam.open_alignments(path, bases=False) as header:
         contigs = {name: header.get_tid(own) for name, own in sam.contigs(header).items()}

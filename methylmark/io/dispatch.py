@@ -77,7 +77,8 @@ def read(paths: Paths, **options: Any) -> AnnData:
 
     Returns
     -------
-    Samples x features, float32, with NaN for missing values and the kind, modality and scale in ``uns``.
+    AnnData
+        Samples x features, float32, with NaN for missing values and the kind, modality and scale in ``uns``.
     """
     return read_as(None, paths, **options)
 

@@ -29,8 +29,9 @@ def read_bisulfite(
 
     Returns
     -------
-    Betas, missing where there are no reads, with the layers ``methylated`` and ``unmethylated``. A CpG is its
-    forward C, under the panel's id or as ``chr1:10469`` (1-based).
+    AnnData
+        Betas, missing where there are no reads, with the layers ``methylated`` and ``unmethylated``. A CpG is its
+        forward C, under the panel's id or as ``chr1:10469`` (1-based).
     """
     return read_as("bisulfite", paths, genome=genome, panel=panel, samples=samples, **options)
 
@@ -49,7 +50,8 @@ def read_idat(
 
     Returns
     -------
-    Betas, with the layer ``detection_p``.
+    AnnData
+        Betas, with the layer ``detection_p``.
     """
     return read(paths, annotation=annotation, normalization=normalization, **options)
 
@@ -68,6 +70,7 @@ def read_qpcr(
 
     Returns
     -------
-    Methylation from 0 to 1 for each CpG, with the layer ``methylation_index``, and ``uns['dilution_series']``.
+    AnnData
+        Methylation from 0 to 1 for each CpG, with the layer ``methylation_index``, and ``uns['dilution_series']``.
     """
     return read_as("qpcr", paths, assay=assay, qpcr_scaling=qpcr_scaling, **options)

@@ -91,10 +91,15 @@ class StepwiseForest(BinaryClassifier):
     Attributes
     ----------
     ranking_ : Ranking
-    aucs_ : splits x panel sizes
-    single_ : the `Signature` of the selected features
-    regions_ : the regions that they grew into, or None without positions
-    signature_ : the `Signature` that predicts: all the regions together, or else ``single_``
+        The features in order, on all the training samples.
+    aucs_ : ndarray
+        Splits x panel sizes.
+    single_ : Signature
+        The model of the selected features.
+    regions_ : list or None
+        The regions that they grew into; None without positions.
+    signature_ : Signature
+        The model that predicts: all the regions together, or else ``single_``.
     """
 
     def __init__(

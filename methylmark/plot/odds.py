@@ -12,9 +12,11 @@ _WIDEST = 1e4  # an interval beyond this runs off the axis, so that the others s
 
 @styled
 def odds_ratios(table: pd.DataFrame, *, xlabel: str = "Odds ratio (95% interval)", ax: Axes | None = None) -> Axes:
-    """A row per feature, from a table with ``odds_ratio``, ``low`` and ``high`` that is indexed by name."""
+    """A row per feature, from a table of ``odds_ratio``, ``odds_ratio_low`` and ``odds_ratio_high`` by name."""
     ax = axes_or_new(ax, (5.5, 1.2 + 0.28 * len(table)))
-    ratio, low, high = (table[name].clip(1 / _WIDEST, _WIDEST).to_numpy() for name in ("odds_ratio", "low", "high"))
+    ratio, low, high = (
+        table[["odds_ratio", "odds_ratio_low", "odds_ratio_high"]].clip(1 / _WIDEST, _WIDEST).to_numpy().T
+    )
     rows, colors = np.arange(len(table)), np.where(ratio > 1, CASE_COLOR, CONTROL_COLOR).tolist()
     ax.axvline(1, linestyle=":", color=GUIDE_COLOR)
     ax.hlines(rows, low, high, colors=colors or None)

@@ -41,7 +41,8 @@ def sweep(
 
     Returns
     -------
-    AUCs, splits x panel sizes. The same `random_state` gives the same result, whatever `n_jobs` is.
+    ndarray
+        AUCs, splits x panel sizes. The same `random_state` gives the same result, whatever `n_jobs` is.
     """
     X, y, splits = np.asarray(X, dtype=float), np.asarray(y), list(splits)
     if X.ndim != 2 or y.shape != X.shape[:1] or not splits:

@@ -53,8 +53,9 @@ def tissue_cohort(
 
     Returns
     -------
-    ``obs`` has ``diagnosis`` (PDAC, CP or healthy), ``purity``, ``age`` and ``sex``. ``var`` has positions, and the
-    truth: ``planted`` (the region's name), ``normal_beta`` and ``tumor_beta``.
+    AnnData
+        ``obs`` has ``diagnosis`` (PDAC, CP or healthy), ``purity``, ``age`` and ``sex``. ``var`` has positions, and the
+        truth: ``planted`` (the region's name), ``normal_beta`` and ``tumor_beta``.
     """
     if n_features < max(n_regions * _CLUSTER_CPGS, 1):
         raise InputError(f"{n_regions} planted regions need {n_regions * _CLUSTER_CPGS} features or more.")

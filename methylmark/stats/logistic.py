@@ -38,7 +38,7 @@ class LogisticFit:
         return (X @ self.coef[..., None])[..., 0] + self.intercept[..., None]
 
     def odds_ratios(self, names: Sequence[str] | None = None) -> pd.DataFrame:
-        """Per unit of each column: ``odds_ratio``, its 95% Wald interval ``low`` to ``high``, and ``p``."""
+        """Per unit of each column: ``odds_ratio``, its 95% Wald interval, and ``p``."""
         table = odds_ratio_table(self.coef.ravel(), self.se.ravel()).assign(p=self.p.ravel())
         return table if names is None else table.set_axis(pd.Index(names, name="feature"))
 

@@ -10,9 +10,9 @@ _LARGEST_LOG = 700  # beyond it, exp overflows
 
 
 def odds_ratio_table(log_odds: np.ndarray, se: np.ndarray) -> pd.DataFrame:
-    """``odds_ratio`` and its 95% Wald interval, ``low`` to ``high``."""
+    """``odds_ratio`` and its 95% Wald interval, ``odds_ratio_low`` to ``odds_ratio_high``."""
     arm = ndtri(0.975) * se
-    logs = {"odds_ratio": log_odds, "low": log_odds - arm, "high": log_odds + arm}
+    logs = {"odds_ratio": log_odds, "odds_ratio_low": log_odds - arm, "odds_ratio_high": log_odds + arm}
     return pd.DataFrame({name: np.exp(np.minimum(values, _LARGEST_LOG)) for name, values in logs.items()})
 
 
@@ -35,7 +35,7 @@ def two_by_two(
 def mantel_haenszel(
     exposed_cases: Any, exposed_controls: Any, unexposed_cases: Any, unexposed_controls: Any
 ) -> pd.Series:
-    """The common ``odds_ratio`` of some strata, with ``low``, ``high`` and ``p``. Each count has one per stratum."""
+    """The common ``odds_ratio`` of some strata, with its interval and ``p``. Each count has one per stratum."""
     from statsmodels.stats.contingency_tables import StratifiedTable
 
     cells = _cells(exposed_cases, exposed_controls, unexposed_cases, unexposed_controls)

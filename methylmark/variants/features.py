@@ -63,8 +63,9 @@ def extract(
 
     Returns
     -------
-    Samples x features, each a share of the sample's autosomal variants. ``obs`` has the number of ``raw_calls``, what
-    each filter removed (NaN where it could not be applied), and the ``variants`` that are left.
+    AnnData
+        Samples x features, each a share of the sample's autosomal variants. ``obs`` has the number of ``raw_calls``,
+        what each filter removed (NaN where it could not be applied), and the ``variants`` that are left.
     """
     paths = sample_paths(files, samples)
     if out and Path(out).suffix != ".h5ad":

@@ -41,7 +41,9 @@ def density_regions(
 
     Returns
     -------
-    ``chrom``, ``start``, ``end``, ``cancer_type``, ``density`` (high or low), ``log2_fold_change``, ``p`` and ``fdr``.
+    DataFrame
+        ``chrom``, ``start``, ``end``, ``cancer_type``, ``density`` (high or low), ``log2_fold_change``, ``p`` and
+        ``adjusted_p``.
     """
     table = (
         mutations
@@ -64,9 +66,9 @@ def density_regions(
     chosen = []
     for name, change, p in zip(types.cat.categories, test.log2_fold_change, test.p, strict=True):
         found = bins.assign(cancer_type=name, density=np.where(change > 0, "high", "low"), log2_fold_change=change)
-        found = found.assign(p=p, fdr=benjamini_hochberg(p)).iloc[np.argsort(-np.abs(change), kind="stable")]
+        found = found.assign(p=p, adjusted_p=benjamini_hochberg(p)).iloc[np.argsort(-np.abs(change), kind="stable")]
         chosen.append(
-            found[found["fdr"] < fdr].groupby("density").head(n_regions).sort_values("density", kind="stable")
+            found[found["adjusted_p"] < fdr].groupby("density").head(n_regions).sort_values("density", kind="stable")
         )
     return pd.concat(chosen, ignore_index=True)
 

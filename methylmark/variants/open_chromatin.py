@@ -43,7 +43,8 @@ def open_regions(
 
     Returns
     -------
-    ``chrom``, ``start``, ``end``, ``tissue``, ``log2_fold_change`` and ``p``.
+    DataFrame
+        ``chrom``, ``start``, ``end``, ``tissue``, ``log2_fold_change`` and ``p``.
     """
     tissues, peaks = _included(samples, label, min_peaks, peaks_needed=counts is None, n_jobs=n_jobs)
     if counts is None:

@@ -74,7 +74,8 @@ def calibrate(
 
     Returns
     -------
-    A `Calibration`, with the new ``panel`` and its held-out ``performance``. ``save(folder)`` writes them.
+    Calibration
+        A `Calibration`, with the new ``panel`` and its held-out ``performance``. ``save(folder)`` writes them.
     """
     loaded, reading = load_panel(panel), read_options(options)
     controls_needed(specificity)

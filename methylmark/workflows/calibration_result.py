@@ -120,7 +120,7 @@ class Calibration(Result):
 
     def _figures(self, each: Calibrated) -> dict[str, float]:
         calls = each.held_out["call"].to_numpy()
-        row = {"threshold": each.placed.threshold, "controls": each.n_controls}
+        row = {"threshold": each.placed.threshold, "n_controls": each.n_controls}
         row["no_call"] = int(np.count_nonzero(calls == schema.NO_CALL))
         row |= with_interval("expected_specificity", each.placed.specificity, each.placed.specificity_ci)
         row |= with_interval("held_out_specificity", *rate_of_right_calls(self.cohort, calls, 0))

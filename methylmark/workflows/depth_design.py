@@ -140,7 +140,8 @@ def design(
 
     Returns
     -------
-    A `Design`, with the tables ``sensitivity`` and ``limits``, and ``plot()``.
+    Design
+        A `Design`, with the tables ``sensitivity`` and ``limits``, and ``plot()``.
     """
     loaded, fractions = load_panel(panel), sorted(set(map(float, fractions)))
     build = (

@@ -91,7 +91,8 @@ def discover(
 
     Returns
     -------
-    A `Discovery`, with ``auc``, ``auc_ci``, ``panel`` and the tables behind them. ``save(folder)`` writes them all.
+    Discovery
+        A `Discovery`, with ``auc``, ``auc_ci``, ``panel`` and the tables behind them. ``save(folder)`` writes them all.
     """
     estimator = configured_estimator(settings)
     data = data if isinstance(data, AnnData) else join_modalities(data)

@@ -29,7 +29,8 @@ def permutation_test(
 
     Returns
     -------
-    The discovery, with the test as its ``permutation``, and in its summary and report.
+    Discovery
+        The discovery, with the test as its ``permutation``, and in its summary and report.
     """
     if not 1 <= n_permutations <= MAX_PERMUTATIONS:
         raise InputError(f"The number of permutations must be from 1 to {MAX_PERMUTATIONS:,}.")

@@ -51,7 +51,8 @@ def train(
 
     Returns
     -------
-    A study with ``auc``, ``auc_ci`` and ``panel``. ``save(folder)`` writes it with its tables and report.
+    Study
+        A study with ``auc``, ``auc_ci`` and ``panel``. ``save(folder)`` writes it with its tables and report.
     """
     trainer = load_member(trainers.__name__, model.replace("-", "_"), what="model").train
     inputs = listed(features)

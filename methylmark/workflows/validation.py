@@ -79,7 +79,9 @@ def validate(
 
     Returns
     -------
-    A `Validation`, with ``auc``, ``auc_ci``, ``confusion``, ``markers`` and ``missing``. ``save(folder)`` writes them.
+    Validation
+        A `Validation`, with ``auc``, ``auc_ci``, ``confusion``, ``markers`` and ``missing``. ``save(folder)`` writes
+        them.
     """
     loaded, reading = load_panel(panel), read_options(options)
     loaded.require_fitted()
@@ -221,9 +223,9 @@ def _test_markers(markers: list[Marker], tested: pd.DataFrame, values: pd.DataFr
         "auc": ranks.effect,
         "t": welch.statistic,
         "p": welch.p,
-        "fdr": benjamini_hochberg(welch.p),
+        "adjusted_p": benjamini_hochberg(welch.p),
         "rank_sum_p": ranks.p,
-        "rank_sum_fdr": benjamini_hochberg(ranks.p),
+        "rank_sum_adjusted_p": benjamini_hochberg(ranks.p),
     }
     return pd.DataFrame(columns, index=values.columns).rename_axis("feature")
 

@@ -129,7 +129,12 @@ class Validation(Study):
         shown = tests if len(tests) <= _MOST_BOXES else tests.sort_values("p").head(_MOST_BOXES)
         values, which = self.marker_values[shown.index], "Each marker" if shown is tests else "The clearest markers"
         draw = partial(
-            plot.marker_boxes, values, self.cohort.labels, order=self._order, p=shown["fdr"], ylabel=self.value_name
+            plot.marker_boxes,
+            values,
+            self.cohort.labels,
+            order=self._order,
+            p=shown["adjusted_p"],
+            ylabel=self.value_name,
         )
         caption = (
             f"Welch's t test and the rank-sum test of each marker's {self.value_name}, with Benjamini and Hochberg's "

@@ -34,7 +34,7 @@ def test_odds_ratios_match_r(urine, reference):
     tables = pd.DataFrame([table for table in answers.values() if isinstance(table, dict) and "chisq" in table])
     found = two_by_two(*(tables[cell] for cell in CELLS))
     np.testing.assert_allclose(found[["odds_ratio", "p", "p_yates"]], tables[["odds_ratio", "p", "p_yates"]], rtol=1e-9)
-    np.testing.assert_allclose(found[["low", "high"]], tables["woolf_ci95"].tolist(), rtol=1e-6)
+    np.testing.assert_allclose(found[["odds_ratio_low", "odds_ratio_high"]], tables["woolf_ci95"].tolist(), rtol=1e-6)
 
     exposed, case, ages = urine["LYVE1"] > 3, urine["case"] == 1, np.digitize(urine["age"], [50, 60, 70], right=True)
     pooled = mantel_haenszel(*(np.bincount(ages, e & c) for e in (exposed, ~exposed) for c in (case, ~case)))

@@ -77,7 +77,9 @@ def test_perfect_separation_gives_a_readable_nomogram(analyse, patients):
     study = analyse(patients.assign(marker=patients["WBC"] + 20 * (patients["diagnosis"] == "PDAC")))
     model = study.risk_models["stable"]
     assert study.auc == 1 and study.auc_ci[0] < 0.97 and "separates the classes" in " ".join(study.notes)
-    assert model.fit.separated and np.isfinite(model.odds_ratios[["odds_ratio", "low", "high"]]).all(axis=None)
+    assert model.fit.separated and np.isfinite(
+        model.odds_ratios[["odds_ratio", "odds_ratio_low", "odds_ratio_high"]]
+    ).all(axis=None)
     figure = Figure((9, 4), layout="constrained")
     labels = mm.plot.nomogram(model.nomogram, ax=figure.subplots()).texts
     figure.draw_without_rendering()

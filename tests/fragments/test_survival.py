@@ -48,7 +48,9 @@ def test_cox(paad, answers, ties):
         answers[f"cox_{ties}"],
     )
     for column in ("coef", "se", "p"):
-        assert fit.table[column].to_dict() == pytest.approx(expected[column], rel=1e-6)
+        assert fit.table.rename(columns={"coefficient": "coef"})[column].to_dict() == pytest.approx(
+            expected[column], rel=1e-6
+        )
     assert fit.table["ph_p"].to_dict() | {"GLOBAL": fit.ph_p} == pytest.approx(expected["ph_test_p"], rel=1e-6)
     figures = [expected[name] for name in ("n", "events", "loglik", "concordance")]
     assert [fit.n, fit.events, fit.log_likelihood, fit.concordance] == pytest.approx(figures, rel=1e-9)

@@ -46,7 +46,7 @@ def test_each_code_equals_scipy_and_statsmodels():
         test = stats.fisher_exact if stats.contingency.expected_freq(cells).min() < 5 else stats.chi2_contingency
         table = Table2x2(cells + 0.5 * (cells == 0).any())
         expected = (test(cells).pvalue, table.oddsratio, *table.oddsratio_confint())
-        assert (row.p, row.odds_ratio, row.low, row.high) == pytest.approx(expected, rel=1e-8)
+        assert (row.p, row.odds_ratio, row.odds_ratio_low, row.odds_ratio_high) == pytest.approx(expected, rel=1e-8)
 
 
 @pytest.fixture(scope="module")

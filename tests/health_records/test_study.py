@@ -52,7 +52,7 @@ def test_adjusted_odds_ratios_equal_statsmodels(population):
     X, y, _, fit = population
     expected, found = sm.Logit(y, sm.add_constant(X)).fit(disp=False), fit.odds_ratios(list("abcdef"))
     np.testing.assert_allclose(found["odds_ratio"], np.exp(expected.params[1:]), rtol=1e-5)
-    np.testing.assert_allclose(found[["low", "high"]], np.exp(expected.conf_int()[1:]), rtol=1e-5)
+    np.testing.assert_allclose(found[["odds_ratio_low", "odds_ratio_high"]], np.exp(expected.conf_int()[1:]), rtol=1e-5)
     np.testing.assert_allclose(found["p"], expected.pvalues[1:], rtol=1e-3)
 
 
@@ -153,7 +153,7 @@ def test_nothing_saved_holds_a_small_count(result, saved):
         assert not ((counts > 0) & (counts < 11)).any(axis=None), name
     hidden = tables["phewas.tsv"].query("cases == 'hidden'")
     assert len(hidden)
-    assert hidden[["odds_ratio", "low", "high", "p_bonferroni"]].isna().all(axis=None)
+    assert hidden[["odds_ratio", "odds_ratio_low", "odds_ratio_high", "p_bonferroni"]].isna().all(axis=None)
     subgroups = tables["subgroups.tsv"]
     caught = (subgroups["sensitivity"] * pd.to_numeric(subgroups["n_cases"], errors="coerce")).round()
     assert not caught.between(1, 10).any()

@@ -61,7 +61,7 @@ def test_density_regions_are_the_planted_bins(world, mutations):
     bins = (high["start"] + (high["chrom"] == "chr2") * 100_000) // BIN_SIZE
     assert len(high) == 12
     assert (world.density[high["cancer_type"].map(CANCER_TYPES.index), bins] > 1).all()
-    assert (regions["fdr"] < 0.05).all()
+    assert (regions["adjusted_p"] < 0.05).all()
     assert (regions.groupby(["cancer_type", "density"]).size() == 4).all()
 
 

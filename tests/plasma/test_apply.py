@@ -196,3 +196,10 @@ def test_regions_can_be_typed_as_browsers_show_them(cli, tmp_path):
     assert "chr17:43124861-43126026" in cli("panel", "show", tmp_path / "panel.json").output
     assert "--genome" in cli("panel", "make", "chr1:5-9", "--out", tmp_path / "other.json", status=1).output
     assert "no region" in cli("panel", "make", "chr1:9-5", "--out", tmp_path / "other.json", status=1).output
+
+
+def test_a_folder_of_counts_may_hold_its_sheet(tmp_path):
+    panel = mm.load_panel("prkcb")
+    mm.simulate.plasma_cohort(panel, [0, 0.2], depth=5).write(tmp_path)
+    assert (tmp_path / "simulated_samples.tsv").exists()
+    assert mm.io.read_bisulfite(tmp_path, genome="hg38", panel=panel).n_obs == 2

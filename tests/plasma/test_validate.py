@@ -47,7 +47,7 @@ def test_the_tests_of_plasma_m_values_agree_with_r(prkcb):
     obs = pd.DataFrame({"sick": answer["y"]}).rename(index=str)
     data = AnnData(np.array(answer["x"]), obs, pd.DataFrame(index=prkcb.features), uns={"scale": "m"})
     result = mm.validate(prkcb, data, label="sick", case=1, control=0, specimen="plasma")
-    np.testing.assert_allclose(result.markers["fdr"], answer["fdr"], rtol=1e-4)
+    np.testing.assert_allclose(result.markers["adjusted_p"], answer["fdr"], rtol=1e-4)
     assert result.auc > 0.8
     assert result.confusion["no_call"].sum() == 30
     assert "only ranks" in result.report().html()
@@ -81,7 +81,7 @@ def test_another_tissue_cohort_with_missing_markers(discovered, new_tissue):
     assert not result.evaluation.optimistic
     assert result.missing == [lost]
     assert any(lost in note for note in result.notes)
-    assert (result.markers["fdr"].drop(lost) < 0.01).all()
+    assert (result.markers["adjusted_p"].drop(lost) < 0.01).all()
     with pytest.raises(mm.InputError, match=r"lack \d+ of its \d+ markers.*refit"):
         mm.validate(discovered, new_tissue[:, discovered.features[:2]].copy(), **PDAC)
 

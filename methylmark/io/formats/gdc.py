@@ -43,7 +43,8 @@ def read_together(sources: list[Source], reading: Reading) -> AnnData:
 
 
 def _without_summaries(data: AnnData) -> AnnData:
-    return data[:, ~data.var_names.str.match(_SUMMARY_ROWS)].copy()
+    kept = ~data.var_names.str.match(_SUMMARY_ROWS)  # not through a view: making one is not thread-safe
+    return AnnData(data.X[:, kept], obs=data.obs, var=data.var[kept].copy(), uns=data.uns)
 
 
 def _by_columns(source: Source, patterns: tuple[str, str]) -> Layout:

@@ -49,7 +49,8 @@ def read_abundances(
 
     Returns
     -------
-    Samples x taxa, as shares that sum to 1, with a ``var`` column for each rank. A sample with no reads is all NaN.
+    AnnData
+        Samples x taxa, as shares that sum to 1, with a ``var`` column for each rank. A sample with no reads is all NaN.
     """
     files = data_files(listed(paths))
     if not files:

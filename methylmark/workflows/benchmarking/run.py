@@ -61,7 +61,8 @@ def benchmark(
 
     Returns
     -------
-    A `Benchmark`, with ``table``, ``comparisons``, ``folds``, ``features`` and ``curves``.
+    Benchmark
+        A `Benchmark`, with ``table``, ``comparisons``, ``folds``, ``features`` and ``curves``.
     """
     design, given = read_design(study, keys)
     methods = list_methods(design, given)

@@ -109,7 +109,8 @@ def clinical(
 
     Returns
     -------
-    A `ClinicalStudy`, with ``auc``, ``auc_ci``, ``panel`` and the tables behind them. ``save(folder)`` writes them.
+    ClinicalStudy
+        A `ClinicalStudy`, with ``auc``, ``auc_ci``, ``panel`` and the tables behind them. ``save(folder)`` writes them.
     """
     published = find_name(preset, PRESETS, what="preset") == "published"
     names = [find_name(name, CLASSIFIERS, what="classifier") for name in (classifier, *listed(classifiers))]

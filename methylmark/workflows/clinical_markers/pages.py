@@ -81,8 +81,8 @@ def _model(study: ClinicalStudy, markers: str) -> list[Block]:
         blocks.append(Figure(draw, "Held-out precision of the key markers.", _SQUARE))
     if model.fit.separated:
         blocks.append(Notice("These predictors separate the classes. Firth's penalty keeps the coefficients finite."))
-    odds = model.odds_ratios.rename(columns={"low": "odds_ratio_low", "high": "odds_ratio_high"})
-    by_step = model.odds_ratios.rename(lambda name: f"{name}, {odds['step'][name]}")
+    odds = model.odds_ratios
+    by_step = odds.rename(lambda name: f"{name}, {odds['step'][name]}")
     curve = model.validation.calibration
     curves = {name: curve.assign(observed=curve[name].clip(0, 1)) for name in ("corrected", "apparent")}
     panel = study.all_panels[markers, study.classifier]

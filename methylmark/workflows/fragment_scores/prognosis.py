@@ -108,6 +108,6 @@ class PcpStudy(StackStudy):
             blocks.append(Figure(draw, f"Kaplan-Meier curves of {name}, with 95% bands.", (5.2, 4.4)))
         medians = self.survival.groups.filter(like="median").astype(object)
         groups_table = self.survival.groups.assign(**medians.where(medians.notna(), "not reached"))
-        ratios = None if self.survival.cox is None else self.survival.cox.drop(columns=["coef", "se"])
+        ratios = None if self.survival.cox is None else self.survival.cox.drop(columns=["coefficient", "se"])
         caption = "Cox models. A small ph p means that the term's effect changes with time."
         return [Section("Survival", [*blocks, Table(groups_table), *tables_if_any((ratios, caption))])]

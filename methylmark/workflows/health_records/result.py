@@ -22,7 +22,6 @@ from methylmark.workflows.study import Study
 FIRST, SECOND, BASELINE = "Everyone", "No pancreatic history", "Age and sex alone"
 
 _DRAWN = 20
-_LIMITS = {"low": "odds_ratio_low", "high": "odds_ratio_high"}
 _SHARED_KEYS = ("case", "control", "n_patients", "protocol", "simulated", "notes", "methylmark", "versions", "inputs")
 
 
@@ -198,7 +197,7 @@ class RecordsStudy(Study):
             Figure(partial(plot.ppv_by_percentile, shown.screening), "PPV, with its 95% interval.", (4.6, 3.9)),
             Figure(partial(plot.odds_ratios, drawn), "Adjusted odds ratios.", (5.6, max(1.2 + 0.24 * len(drawn), 3.9))),
             Table(
-                odds.rename(columns=_LIMITS),
+                odds,
                 "Odds ratios adjusted for each other, in development patients; age's is "
                 "for a year. These patients also chose the features, so the ratios lean away from 1.",
             ),
@@ -234,7 +233,7 @@ class RecordsStudy(Study):
         for kind, part in known.groupby(known.index.str.startswith(labs.PREFIX)):
             caption = f"The {'labs' if kind else 'codes'} with the least p, in the matched cohort."
             blocks.append(Figure(partial(plot.code_prevalence, part.head(12)), caption, (4.4 if kind else 5.8, 4.4)))
-        shown = table.rename(columns=_LIMITS).drop(columns=["of_cases", "of_controls", "test", "p_bonferroni"])
+        shown = table.drop(columns=["of_cases", "of_controls", "test", "p_bonferroni"])
         return [*blocks, Table(shown, "Odds ratios in the matched cohort. phewas.tsv has more.", _DRAWN)]
 
     def _matching_blocks(self) -> list[Block]:

@@ -105,7 +105,7 @@ class RiskModel:
         traits = self.validation.traits.reset_index(drop=True)
         ages = pd.cut(traits["age"], [-np.inf, *_AGE_BANDS.values()], labels=list(_AGE_BANDS), right=False)
         tables = {"sex": by_subgroup(self.evaluation, traits["sex"]), "age": by_subgroup(self.evaluation, ages)}
-        return pd.concat(tables, names=["by", "subgroup"])
+        return pd.concat(tables, names=["characteristic", "level"])
 
     @cached_property
     def calibration(self) -> dict[str, float]:

@@ -45,7 +45,9 @@ class Shown:
 
     @cached_property
     def subgroups(self) -> pd.DataFrame:
-        return pd.concat([self._parts(table) for _, table in self.model.subgroups.groupby("by", sort=False)])
+        return pd.concat(
+            [self._parts(table) for _, table in self.model.subgroups.groupby("characteristic", sort=False)]
+        )
 
     @cached_property
     def odds_ratios(self) -> pd.DataFrame:

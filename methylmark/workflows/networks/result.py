@@ -48,7 +48,7 @@ class NetworkStudy(Study):
                 chosen = scored[(scored["is_case"] == 0) | scored["sample"].isin(cases)]
                 table = sensitivity_at_specificity(replace(evaluation, predictions=chosen), SPECIFICITIES)
                 parts[model, *group, count_patients(chosen)[0]] = table[_SENSITIVITY].rename_axis("specificity")
-        return pd.concat(parts, names=["model", "by", "group", "n_cases"]).reset_index()
+        return pd.concat(parts, names=["model", "characteristic", "level", "n_cases"]).reset_index()
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -78,7 +78,7 @@ class NetworkStudy(Study):
         return [Figure(partial(plot.roc, self.evaluations()), caption, (7.6, 5.2))]
 
     def summary(self) -> dict[str, Any]:
-        overall = self.sensitivities[self.sensitivities["by"] == "all"].head(len(SPECIFICITIES))
+        overall = self.sensitivities[self.sensitivities["characteristic"] == "all"].head(len(SPECIFICITIES))
         return super().summary() | {
             "models": {name: evaluation.summary() for name, evaluation in self.models.items()},
             "sensitivity_at_specificity": overall[["specificity", *_SENSITIVITY]].to_dict("records"),
@@ -117,7 +117,7 @@ class NetworkStudy(Study):
 
     def _sensitivity_blocks(self) -> list[Block]:
         table = self.sensitivities
-        own = table[table["model"] == next(iter(self.models))].set_index(["by", "group", "n_cases"])
+        own = table[table["model"] == next(iter(self.models))].set_index(["characteristic", "level", "n_cases"])
         columns = [
             rows[_SENSITIVITY].rename(columns=lambda name, at=target: name.replace("sensitivity", f"at {at:.0%}"))
             for target, rows in own.groupby("specificity")
@@ -128,8 +128,8 @@ class NetworkStudy(Study):
         )
         blocks: list[Block] = [Table(pd.concat(columns, axis=1), caption)]
         for by in self.groups:
-            rows = table[(table["by"] == by) & (table["specificity"] == SPECIFICITIES[0])]
-            draw = partial(plot.rates_by_group, rows, x="group", y="sensitivity")
+            rows = table[(table["characteristic"] == by) & (table["specificity"] == SPECIFICITIES[0])]
+            draw = partial(plot.rates_by_group, rows, x="level", y="sensitivity")
             blocks.append(Figure(draw, f"Sensitivity by {by}, at 95% specificity.", (8.5, 3.4)))
         return blocks
 
