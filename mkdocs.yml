@@ -2,6 +2,7 @@ site_name: methylmark
 site_description: From omics files to a small biomarker panel, an honest estimate of its accuracy, and a frozen scorer
 strict: true
 use_directory_urls: false
+exclude_docs: templates/
 validation:
   omitted_files: warn
   anchors: warn
@@ -16,6 +17,7 @@ markdown_extensions:
 plugins:
   - search
   - mkdocstrings:
+      custom_templates: docs/templates
       handlers:
         python:
           options:

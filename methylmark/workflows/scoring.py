@@ -37,7 +37,7 @@ def apply(panel: Panel | PathLike, files: Inputs, *, scorer: str | None = None, 
 
     A file that cannot be scored gets a ``no_call`` row under its own name, and is listed in ``attrs["failed"]``. If
     none can be, the first error is raised. `scorer` names another method than the panel's default for the data. The
-    `options` are the fields of `ReadOptions`, such as ``genome`` and ``specimen``.
+    `options` are those of the command, such as ``genome``, ``specimen``, ``samples`` and ``reference``.
     """
     loaded, reading = load_panel(panel), read_options(options)
     loaded.require_fitted()
