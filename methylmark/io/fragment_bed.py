@@ -56,7 +56,7 @@ def fragment_chunks(path: PathLike) -> Iterator[BedChunk]:
                     full_row + text, has_header=False, separator=separator, schema=schema, comment_prefix="#",
                     truncate_ragged_lines=True,
                 )  # fmt: skip
-            except pl.exceptions.PolarsError as error:
+            except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
                 raise InputError(f"{path} is not a fragment BED file: {str(error).splitlines()[0]}.") from error
             rows = rows[1:].select(map(str, columns)).filter(pl.any_horizontal(pl.all().is_not_null()))
             if rows.null_count().sum_horizontal().item():

@@ -1,7 +1,7 @@
 """Large numeric text tables, parsed block by block into one float32 array."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,7 @@ from methylmark.schema import InputError
 MAX_VALUES = 4_000_000_000  # 16 GB; an EPIC array of 4,000 samples fits
 BLOCK_BYTES = 8 << 20
 
+_FEW_BLOCKS = 6  # a table of no more than these is read before numba would have loaded
 _WIDE = 5000  # polars spends more on each column than on its cells past this, so such rows are read as columns
 
 
@@ -30,15 +31,24 @@ class NumericParser:
         """The text columns, and a rows x `numbers` array with NaN for missing. The first text column names the rows."""
         texts: list[list[str | None]] = [[] for _ in self.texts]
         values = bytearray()  # which grows in place, so memory never doubles
-        for block in read_ahead(blocks):
-            labels, numbers = self._wide(block) if len(self.layout.header) > _WIDE else self._tall(block)
-            labels, numbers = self._named_rows(labels, numbers)
+        general = self._wide if len(self.layout.header) > _WIDE else self._tall
+        for count, block in enumerate(read_ahead(blocks)):
+            labels, numbers = self._named_rows(*((count >= _FEW_BLOCKS and self._plain(block)) or general(block)))
             if len(values) // 4 + numbers.size > MAX_VALUES:
                 raise InputError(f"{self.where} holds over {MAX_VALUES:,} values, which is past the limit.")
             values.extend(np.ascontiguousarray(numbers, np.float32).ravel().data)
             for column, more in zip(texts, labels, strict=True):
                 column.extend(more.to_list())
         return texts, np.frombuffer(values, np.float32).reshape(len(texts[0]), len(self.numbers))
+
+    def _plain(self, block: bytes) -> tuple[pl.DataFrame, np.ndarray] | None:
+        from methylmark.io.numeric_kernel import read_plain
+
+        if (found := read_plain(block, self.layout, self.texts, self.numbers)) is None:
+            return None
+        places = sorted(self.texts)
+        labels = parse_cells(found[0], replace(self.layout, header=[""] * len(places)), where=self.where)
+        return (labels[:, [places.index(i) for i in self.texts]], found[1]) if len(labels) == len(found[1]) else None
 
     def _tall(self, block: bytes) -> tuple[pl.DataFrame, np.ndarray]:
         frame = self._typed(block)
@@ -64,7 +74,7 @@ class NumericParser:
                 null_values=self._missing[0] if len(self._missing) == 1 else list(self._missing),
                 decimal_comma=self.layout.decimal_comma,
             )
-        except pl.exceptions.PolarsError:
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
             return None
 
     def _wide(self, block: bytes) -> tuple[pl.DataFrame, np.ndarray]:
@@ -101,7 +111,7 @@ class NumericParser:
         return numbers.scatter(odd, again).to_numpy()
 
     def _named_rows(self, labels: pl.DataFrame, numbers: np.ndarray) -> tuple[pl.DataFrame, np.ndarray]:
-        labels = labels.select(pl.all().str.strip_chars().replace("", None))
+        labels = labels.select(pl.all().str.strip_chars().replace(["", "NA"], None))
         unnamed = labels.to_series().is_null().to_numpy()
         if not unnamed.any():
             return labels, numbers

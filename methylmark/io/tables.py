@@ -61,7 +61,7 @@ def parse_cells(body: bytes, layout: Layout, *, where: object, places: list[int]
     try:
         options: dict[str, Any] = {"has_header": False, "separator": layout.separator, "infer_schema": False}
         return pl.read_csv(full_row + body, columns=places, **options)[1:]
-    except pl.exceptions.PolarsError as error:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         if "utf" in str(error).lower():
             raise InputError(f"{where} is not UTF-8 text. Save it as UTF-8 (in Excel: 'CSV UTF-8').") from error
         raise InputError(f"{where}: its rows do not fit its header ({str(error).splitlines()[0]}).") from error

@@ -40,7 +40,7 @@ def vcf_changes(path: PathLike, *, sample: bool = False) -> Iterator[pl.DataFram
                 raise InputError(f"{path} is cut off: its last line is incomplete. Copy or download it again.")
             try:
                 yield _changes(_records(block, names, width), sample)
-            except pl.exceptions.PolarsError as error:
+            except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
                 raise InputError(f"{path} has a line that is not VCF ({str(error).splitlines()[0]}).") from error
 
 

@@ -71,7 +71,7 @@ def _parse(block: bytes, layout: CytosineLayout, path: Path) -> pl.DataFrame:
         block = block.replace(b"\t", b" ")
     try:
         frame = _read_csv(block, layout, pl.Float64)
-    except pl.exceptions.PolarsError:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         frame = _parse_leniently(block, layout, path)
     if any(column.has_nulls() for column in frame):
         frame = frame.filter(~pl.all_horizontal(pl.all().cast(pl.String).str.strip_chars().fill_null("") == ""))
@@ -103,7 +103,7 @@ def _parse_leniently(block: bytes, layout: CytosineLayout, path: Path) -> pl.Dat
     """The slower way, which takes padding, comments and infinities, and leaves a bad cell null."""
     try:
         cells = _read_csv(block, layout, pl.String).select(pl.all().str.strip_chars().replace("", None))
-    except pl.exceptions.PolarsError as error:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise InputError(f"{path} is not well-formed {layout.name}: {str(error).splitlines()[0]}") from error
     cells = cells.filter(~pl.first().str.starts_with("#").fill_null(False))
     return cells.with_columns(pl.exclude(_TEXT).str.replace(",", ".").cast(pl.Float64, strict=False))
