@@ -13,7 +13,7 @@ from methylmark.schema import InputError
 MAX_VALUES = 4_000_000_000  # 16 GB; an EPIC array of 4,000 samples fits
 BLOCK_BYTES = 8 << 20
 
-_FEW_BLOCKS = 6  # a table of no more than these is read before numba would have loaded
+_FEW_BLOCKS = 16  # up to about this many, polars is done before numba would have repaid its loading
 _WIDE = 5000  # polars spends more on each column than on its cells past this, so such rows are read as columns
 
 

@@ -52,8 +52,9 @@ class Design:
             self.columns = matrix.data, rows, matrix.indptr.astype(np.int64)
         else:
             values = np.array(np.transpose(X), dtype=np.float64, order="C")
-            self.center = np.nan_to_num(values, posinf=0, neginf=0).mean(axis=1)
-            values -= self.center[:, None]  # large offsets would cost the sums of squares their digits
+            with np.errstate(invalid="ignore"):  # values that are not finite are refused below
+                self.center = values.mean(axis=1)
+                values -= self.center[:, None]  # large offsets would cost the sums of squares their digits
             self.columns = values.ravel(), np.empty(0, np.uint32), np.arange(p + 1, dtype=np.int64) * n
         if not np.isfinite(self.columns[0]).all():
             raise InputError("The elastic net cannot take missing or infinite values. Impute them first.")
