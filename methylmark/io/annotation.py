@@ -196,7 +196,7 @@ def _masks(manifest: Manifest) -> dict[str, object]:
 
 
 def _near_common_snp(manifest: Manifest) -> pl.Series | None:
-    """EPIC manifests list every SNP under a probe, with its distance and its frequency. The rule is SeSAMe's."""
+    """EPIC manifests list every SNP under a probe, with its distance and its frequency. The limits are SeSAMe's."""
     import polars as pl
 
     distances, frequencies = (manifest.column(name) for name in ("SNP_DISTANCE", "SNP_MinorAlleleFrequency"))

@@ -12,11 +12,29 @@ _FEWEST_PROBES = 10_000  # to judge a whole array by
 
 def unfit_reasons(data: AnnData) -> np.ndarray:
     """Why each sample is unfit, in its reader's words or because its array failed; empty where it is fit."""
-    given = data.obs[schema.REASON].to_numpy(object) if schema.REASON in data.obs else np.full(data.n_obs, "", object)
-    reasons = np.where(pd.isna(given), "", given)
+    reasons = np.full(data.n_obs, "", object)
+    if schema.REASON in data.obs:
+        given = data.obs[schema.REASON].to_numpy(object)
+        reasons[pd.notna(given)] = [str(reason) for reason in given[pd.notna(given)]]
     if DETECTION in data.layers and data.n_vars >= _FEWEST_PROBES:
         # On such an array, the values that pass detection are mostly noise too.
         shares = 1 - detected(data).mean(axis=1)
         for row in np.flatnonzero(shares > MAX_UNDETECTED):
             reasons[row] = f"the array failed: {shares[row]:.0%} of its probes are undetected"
     return reasons
+
+
+def without_unfit(
+    data: AnnData, reasons: np.ndarray | None = None, *, keep_failed: bool, checks: str = "quality control"
+) -> AnnData:
+    """The samples to train on: those with no reason, by default of `unfit_reasons`, against them."""
+    reasons = unfit_reasons(data) if reasons is None else reasons
+    unfit = reasons != ""
+    if not unfit.any():
+        return data
+    named = f"{schema.some_of(data.obs_names[unfit])} (first: {reasons[unfit][0]})"
+    if unfit.all() and not keep_failed:
+        raise schema.InputError(f"Every sample fails {checks}: {named}. To train all the same, pass --keep-failed.")
+    kept = data.copy() if keep_failed else data[~unfit].copy()
+    schema.add_note(kept, f"{'Kept' if keep_failed else 'Left out'} {unfit.sum()} samples that fail {checks}: {named}.")
+    return kept

@@ -13,7 +13,7 @@ from methylmark import schema
 from methylmark.evaluate.cohort import Labels, define_cohort
 from methylmark.evaluate.confounding import confounding, with_batches
 from methylmark.io.h5ad import in_words, write_h5ad
-from methylmark.io.unfit import unfit_reasons
+from methylmark.io.unfit import without_unfit
 from methylmark.preprocess.features import Annotation, describe_features
 from methylmark.preprocess.masks import MASKS, Masks, feature_masks, mask_names, unknown_masks
 from methylmark.preprocess.quality import measure_quality
@@ -173,20 +173,6 @@ def screened(data: AnnData, *, masks: Masks = "all", keep_failed: bool = False, 
     is_annotated = bool(schema.builds_in(quality.described.columns)) and not data.uns.get(schema.SIMULATED)
     for note in notes + quality.lacking_masks * is_annotated:
         schema.add_note(kept, note)
-    return kept
-
-
-def without_unfit(data: AnnData, *, keep_failed: bool = False) -> AnnData:
-    """The samples that a panel would score. A model must not learn from the others, nor its estimate count them."""
-    reasons = unfit_reasons(data)
-    unfit = reasons != ""
-    if not unfit.any():
-        return data
-    named = f"{some_of(data.obs_names[unfit])} (first: {reasons[unfit][0]})"
-    if unfit.all() and not keep_failed:
-        raise InputError(f"Every sample failed: {named}. To train all the same, pass --keep-failed.")
-    kept = data.copy() if keep_failed else data[~unfit].copy()
-    schema.add_note(kept, f"{'Kept' if keep_failed else 'Left out'} {unfit.sum()} samples that failed: {named}.")
     return kept
 
 

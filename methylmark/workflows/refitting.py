@@ -9,6 +9,7 @@ from methylmark import schema
 from methylmark.evaluate.cohort import Labels
 from methylmark.evaluate.evaluation import evaluate_folds
 from methylmark.io.atomic import PathLike
+from methylmark.io.unfit import without_unfit
 from methylmark.panel.frozen import Panel
 from methylmark.panel.loading import load_panel
 from methylmark.panel.prediction import locate
@@ -18,7 +19,6 @@ from methylmark.preprocess.features import describe_features
 from methylmark.schema import InputError, some_of
 from methylmark.workflows.discovery import configured_estimator
 from methylmark.workflows.omics_cohort import OmicsCohort
-from methylmark.workflows.quality import without_unfit
 from methylmark.workflows.repeats import with_repeats_grouped
 from methylmark.workflows.study import Study
 

@@ -15,6 +15,7 @@ from methylmark.fragments.quality import Gates
 from methylmark.fragments.settings import GATES, SCAN, ScanSettings
 from methylmark.io.feature_table import FAMILY
 from methylmark.io.samples import Samples
+from methylmark.io.unfit import without_unfit
 from methylmark.panel.parts import Scorer
 from methylmark.panel.steps import Step
 from methylmark.plugins import load_member
@@ -97,18 +98,7 @@ def passing_samples(data: AnnData, keep_failed: bool = False) -> AnnData:
         )
         gates = gates._replace(min_coverage=coverage / 2)
         data.uns[GATES] = gates._asdict()
-    reasons = gates.reasons(data.obs)
-    failed = reasons != ""
-    if not failed.any():
-        return data
-    named = f"{some_of(data.obs_names[failed])} (first: {reasons[failed][0]})"
-    if failed.all() and not keep_failed:
-        raise InputError(f"Every sample fails the quality gates: {named}. To train all the same, pass --keep-failed.")
-    kept = data if keep_failed else data[~failed].copy()
-    add_note(
-        kept, f"{'Kept' if keep_failed else 'Left out'} {failed.sum()} samples that fail the quality gates: {named}."
-    )
-    return kept
+    return without_unfit(data, gates.reasons(data.obs), keep_failed=keep_failed, checks="the quality gates")
 
 
 def make_scorer(data: AnnData, steps: list[Step], threshold: float | None, columns: list[str] | None = None) -> Scorer:

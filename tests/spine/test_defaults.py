@@ -139,7 +139,7 @@ def test_no_model_learns_from_a_failed_array(one_failed):
         mm.refit(sites, one_failed, **CONTRAST, **QUICK),
     ):
         assert set(study.predictions["sample"]) == set(one_failed.obs_names) - {failed}
-        assert any(f"Left out 1 samples that failed: '{failed}'" in note for note in study.notes)
+        assert any(f"Left out 1 samples that fail quality control: '{failed}'" in note for note in study.notes)
     kept = mm.refit(sites, one_failed, **CONTRAST, **QUICK, keep_failed=True)
     assert set(kept.predictions["sample"]) == set(one_failed.obs_names)
     with pytest.raises(mm.InputError, match="your splits"):
