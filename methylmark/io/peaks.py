@@ -62,7 +62,7 @@ def _read_columns(path: PathLike, skip: int, width: int, numbers: dict[str, int]
     layout, places, parts = Layout("\t", False, [""] * width, skip), sorted({0, *numbers.values()}), []
     picked = {name: pl.nth(places.index(place)).cast(pl.Float64, strict=False) for name, place in numbers.items()}
     for block in line_blocks(path, skip=skip, size=1 << 22) if places[-1] < width else ():
-        if b" " in block:
+        if b" " in block or b"\t\t" in block:
             block = b"\n".join(b"\t".join(line.split()) for line in block.splitlines())
         cells = parse_cells(block, layout, where=path, places=places).filter(pl.any_horizontal(pl.all().is_not_null()))
         parts.append(cells.select(chrom=pl.first().cast(pl.Categorical), **picked))

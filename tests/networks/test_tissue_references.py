@@ -173,3 +173,9 @@ def test_a_maf_as_the_gdc_writes_it(tmp_path, n_aliquots):
     path.write_text(text.replace("GRCh38", "37", 1))
     with pytest.raises(mm.InputError, match="several genome builds"):
         mm.variants.density_regions(path, label="Hugo_Symbol")
+
+
+@pytest.mark.parametrize("gap", ["\t", "\t\t", "  "])
+def test_peaks_may_be_parted_by_any_blank_space(tmp_path, gap):
+    (path := tmp_path / "peaks.bed").write_text("chr1 10 90 a 5 \n1 100 190 b 6\n".replace(" ", gap))
+    assert read_peaks(path).to_numpy().tolist() == [["chr1", 10, 90, 5], ["chr1", 100, 190, 6]]
