@@ -18,7 +18,6 @@ Transform = Literal["log", "clr", "relative"]
 LOG_FLOOR = "log_floor"  # a ``var`` column: log from this value up; 0 is never, and NaN is if the values are skewed
 UNIT = "unit"
 
-
 _LEAST_KNOWN_SHARE = 0.5
 _FEWEST_TAXA = 10
 
